@@ -1,0 +1,36 @@
+package link
+
+// ID names one incarnation of an endpoint. It is random, so a process that
+// restarts on the same address has another.
+type ID [16]byte
+
+// Hello is what each side of a new Conn has said of itself, once admitted.
+type Hello struct {
+	ID ID
+	// Name is the address that the endpoint gives out: printable ASCII, at most
+	// MaxName bytes.
+	Name string
+
+	// The rest is set by the dialler alone.
+
+	Purpose Purpose
+	From    uint16 // the dialler's context, in a scalable endpoint
+	To      uint16 // the context that it wants to reach
+	Data    []byte // the application's own, at most MaxData bytes
+}
+
+// Purpose is the kind of endpoint that dials. An acceptor refuses other kinds.
+type Purpose uint8
+
+// The purposes.
+const (
+	Reliable  Purpose = iota // FI_EP_RDM and the everyday API
+	Connected                // FI_EP_MSG
+	Datagram                 // FI_EP_DGRAM
+)
+
+// Limits of a Hello.
+const (
+	MaxName = 1024
+	MaxData = 256
+)

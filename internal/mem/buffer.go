@@ -1,0 +1,93 @@
+// Package mem describes the memory that operations read and write.
+package mem
+
+// Buffer is an operation's memory: Bytes if the CPU reaches it in one run,
+// otherwise Far.
+type Buffer struct {
+	Bytes []byte
+	Far   Memory
+}
+
+// Memory is memory of another kind, such as a vector or a device's, seen through
+// windows of host memory. One value serves one operation, so it may keep
+// staging buffers and a position. A window is valid until the next call.
+type Memory interface {
+	Len() int64
+	// Source returns the bytes at off: at least one and at most n, for n > 0.
+	Source(off, n int64) ([]byte, error)
+	// Sink returns room for the bytes at off: at least one and at most n.
+	Sink(off, n int64) ([]byte, error)
+	// Filled reports that the first n bytes of the last Sink were written.
+	Filled(n int)
+	// Settle ends a run of calls. When it returns, all that was filled is in
+	// place and nothing touches the memory. The Memory can be used again.
+	Settle() error
+}
+
+// Len returns the length in bytes.
+func (b *Buffer) Len() int64 {
+	if b.Far != nil {
+		return b.Far.Len()
+	}
+	return int64(len(b.Bytes))
+}
+
+// Source is Memory.Source for either kind.
+func (b *Buffer) Source(off, n int64) ([]byte, error) {
+	if b.Far != nil {
+		return b.Far.Source(off, n)
+	}
+	return b.Bytes[off : off+n], nil
+}
+
+// Sink is Memory.Sink for either kind.
+func (b *Buffer) Sink(off, n int64) ([]byte, error) {
+	if b.Far != nil {
+		return b.Far.Sink(off, n)
+	}
+	return b.Bytes[off : off+n], nil
+}
+
+// Filled is Memory.Filled for either kind.
+func (b *Buffer) Filled(n int) {
+	if b.Far != nil {
+		b.Far.Filled(n)
+	}
+}
+
+// Settle is Memory.Settle for either kind.
+func (b *Buffer) Settle() error {
+	if b.Far != nil {
+		return b.Far.Settle()
+	}
+	return nil
+}
+
+// Load fills dst with the bytes at off, and settles.
+func (b *Buffer) Load(dst []byte, off int64) error {
+	for len(dst) > 0 {
+		window, err := b.Source(off, int64(len(dst)))
+		if err != nil {
+			_ = b.Settle() // the first error is the cause
+			return err
+		}
+		n := copy(dst, window)
+		dst, off = dst[n:], off+int64(n)
+	}
+	return b.Settle()
+}
+
+// Store writes src at off, and settles.
+func (b *Buffer) Store(src []byte, off int64) error {
+	for len(src) > 0 {
+		window, err := b.Sink(off, int64(len(src)))
+		if err != nil {
+			_ = b.Settle() // the first error is the cause
+			return err
+		}
+		n := copy(window, src)
+		b.Filled(n)
+		src, off = src[n:], off+int64(n)
+	}
+	return b.Settle()
+}
