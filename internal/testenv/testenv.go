@@ -1,0 +1,27 @@
+// Package testenv decides which tests run on this machine.
+package testenv
+
+import (
+	"os"
+	"testing"
+)
+
+// Long skips a test that needs gigabytes, minutes or root, unless
+// WEFT_TEST_LONG is set. Such a test's name starts with TestLong, which is how
+// CI finds it.
+func Long(tb testing.TB) {
+	tb.Helper()
+	if os.Getenv("WEFT_TEST_LONG") == "" {
+		tb.Skip("a long test: set WEFT_TEST_LONG=1 to run it")
+	}
+}
+
+// Missing ends a test for want of a program or a privilege. That is a skip on a
+// user's machine, and a failure in Weft's own CI, which installs all it needs.
+func Missing(tb testing.TB, reason string) {
+	tb.Helper()
+	if os.Getenv("WEFT_TEST_STRICT") != "" {
+		tb.Fatal(reason)
+	}
+	tb.Skip(reason)
+}
