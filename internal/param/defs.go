@@ -1,0 +1,34 @@
+package param
+
+import (
+	"log/slog"
+	"time"
+)
+
+// The parameters. `weft info -e` and docs/parameters.md list them in this order.
+var (
+	Provider = define("FI_PROVIDER", text, "", "every provider",
+		"The providers to use, between commas. A leading ^ lists those to leave out.")
+	Iface = define("FI_TCP_IFACE", text, "", "the best one that is up",
+		"The network interface to use where no address names one.")
+	PortLow = define("FI_TCP_PORT_LOW_RANGE", port, 0, "the system chooses",
+		"The lowest port to listen on where no address names one.")
+	PortHigh = define("FI_TCP_PORT_HIGH_RANGE", port, 0, "the system chooses",
+		"The highest port to listen on where no address names one.")
+	EagerLimit = define("FI_OFI_RXM_EAGER_LIMIT", size, 0, "each provider's own",
+		"The longest message that is sent before its receive is posted, on every provider.")
+	Budget = define("WEFT_BUDGET", size, 64<<20, "64MiB",
+		"The memory that an endpoint may hold for messages that nobody has asked for yet.")
+	PeerTimeout = define("WEFT_PEER_TIMEOUT", duration, 10*time.Second, "10s",
+		"How long a peer may be unreachable before it counts as lost.")
+	LogLevel = define("FI_LOG_LEVEL", level, slog.LevelWarn, "warn",
+		"How much to log on standard error: off, error, warn, trace, info or debug.")
+	LogProv = define("FI_LOG_PROV", list, nil, "all",
+		"The providers whose records are logged. A leading ^ lists those to leave out.")
+	LogSubsys = define("FI_LOG_SUBSYS", subsystems, nil, "all",
+		"The subsystems whose records are logged: core, fabric, domain, ep_ctrl, ep_data, av, cq, eq, mr or cntr. A leading ^ lists those to leave out.")
+	Hook = define("FI_HOOK", hooks, nil, "none",
+		"The hooks that watch each operation: perf, trace, debug or noop.")
+	TraceFile = define("WEFT_TRACE_FILE", text, "", "the log",
+		"The file that the trace hook writes, for Perfetto. %p stands for the process ID.")
+)
