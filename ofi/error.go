@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"syscall"
 
 	"github.com/weft/weft/internal/fault"
@@ -28,7 +29,13 @@ func (e *Error) Error() string {
 	if cause == nil {
 		cause = e.Code
 	}
-	return fmt.Sprintf("%s: %v (%s)", text, cause, e.Code.name())
+	// The code stays on the first line of a cause that has several.
+	first, rest, more := strings.Cut(cause.Error(), "\n")
+	text = fmt.Sprintf("%s: %s (%s)", text, first, e.Code.name())
+	if more {
+		text += "\n" + rest
+	}
+	return text
 }
 
 // Unwrap returns the cause.

@@ -23,6 +23,9 @@ type Provider struct {
 	Local   bool     // it reaches this host alone
 	TLS     bool     // it honours Config.TLS
 
+	// Usable says why the provider cannot work on this host. It may be nil.
+	Usable func() error
+
 	// Open starts the provider for a node, whose port is already reserved. If
 	// the port was the kernel's choice and the error wraps EADDRINUSE, the node
 	// tries another.
