@@ -182,7 +182,7 @@ func (o *outline) nic(n *NIC) {
 		o.line("bus_type", "FI_BUS_PCI")
 		o.section("fi_pci_attr", func() {
 			for k, name := range []string{"domain_id", "bus_id", "device_id", "function_id"} {
-				o.line(name, fmt.Sprintf("%x", ids[k]))
+				o.count(name, int(ids[k]))
 			}
 		})
 	})
