@@ -217,7 +217,7 @@ func (p passes) Error() string {
 func (p passes) verdict() error {
 	switch {
 	case errors.Is(p, ErrAbsent):
-		return p
+		return errors.New(p.Error())
 	case errors.Is(p, fault.Auth):
 		return p
 	}

@@ -11,7 +11,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
-	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -56,6 +56,7 @@ type Node struct {
 	bound netip.AddrPort
 	port  *net.TCPListener // held whatever the providers, so that the name is the node's alone
 	paths []path
+	gate  admit.Gate
 
 	opened chan struct{}   // closed once every provider listens
 	ctx    context.Context // ends at Close
@@ -185,7 +186,7 @@ func (n *Node) listenAddr() (netip.AddrPort, error) {
 	switch {
 	case err != nil:
 		return netip.AddrPort{}, err
-	case a.host == "" && !slices.Contains([]byte(n.cfg.Address), ':'):
+	case a.host == "" && !strings.Contains(n.cfg.Address, ":"):
 		return netip.AddrPortFrom(loopbackFor(netip.IPv4Unspecified()), 0), nil
 	case a.host == "":
 		return netip.AddrPortFrom(netip.IPv6Unspecified(), a.port), nil

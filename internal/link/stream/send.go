@@ -1,0 +1,89 @@
+package stream
+
+import "encoding/binary"
+
+const (
+	// batch is how much may gather before it is written without a Flush. More
+	// would save few system calls, and keep the receiver waiting.
+	batch = 64 << 10
+	// direct is the shortest piece that gets a system call of its own in place
+	// of a copy.
+	direct = 32 << 10
+	// chunk is the longest piece. It trades system calls against how long a
+	// frame waits behind a transfer, and how much a short write leaves to copy.
+	chunk = 512 << 10
+)
+
+func (c *conn) Reserve(n int) []byte {
+	if c.out.len() >= batch && !c.makeRoom() {
+		return nil
+	}
+	c.reserved = frameHeader + n
+	record := c.out.room(c.reserved)
+	binary.LittleEndian.PutUint32(record, uint32(n))
+	return record[frameHeader:c.reserved:c.reserved]
+}
+
+func (c *conn) Commit() { c.out.tail += c.reserved }
+
+// makeRoom writes a full batch, unless the pipe is known to be full too.
+func (c *conn) makeRoom() bool {
+	if !c.blocked {
+		c.flush()
+	}
+	return c.out.len() < batch
+}
+
+func (c *conn) Stream(id uint64, data []byte) int {
+	switch {
+	case len(data) == 0:
+		return 0
+	case len(data) >= direct:
+		return c.streamDirect(id, data[:min(len(data), chunk)])
+	case c.out.len() >= batch && !c.makeRoom():
+		return 0
+	}
+	c.addPieceHeader(id, len(data))
+	c.out.add(data)
+	return len(data)
+}
+
+func (c *conn) addPieceHeader(id uint64, n int) {
+	header := c.out.room(pieceHeader)
+	binary.LittleEndian.PutUint32(header, pieceBit|uint32(n))
+	binary.LittleEndian.PutUint64(header[frameHeader:], id)
+	c.out.tail += pieceHeader
+}
+
+// streamDirect writes what is queued and the piece in one call, and copies what
+// the pipe refuses of the piece.
+func (c *conn) streamDirect(id uint64, piece []byte) int {
+	if c.out.len() >= batch && !c.blocked {
+		c.flush()
+	}
+	if c.blocked {
+		return 0
+	}
+	c.addPieceHeader(id, len(piece))
+	queued := c.out.len()
+	n := c.pipe.Write(c.out.data(), piece)
+	c.blocked = n < queued+len(piece)
+	c.out.head += min(n, queued)
+	c.out.add(piece[max(n-queued, 0):])
+	c.out.trim()
+	return len(piece)
+}
+
+func (c *conn) Flush() { c.flush() }
+
+// flush reports whether the pipe took anything.
+func (c *conn) flush() bool {
+	if c.out.len() == 0 {
+		return false
+	}
+	n := c.pipe.Write(c.out.data(), nil)
+	c.out.head += n
+	c.blocked = c.out.len() > 0
+	c.out.trim()
+	return n > 0
+}

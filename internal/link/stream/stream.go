@@ -1,0 +1,99 @@
+// Package stream makes a link.Conn of a byte pipe. It batches small writes,
+// and moves large pieces straight between the pipe and the caller's memory.
+package stream
+
+import (
+	"net"
+
+	"github.com/weft/weft/internal/link"
+)
+
+// Pipe is a reliable, ordered stream of bytes in each direction. Its calls never
+// overlap, never block, and keep no reference to their arguments.
+type Pipe interface {
+	// Start is the first call. It returns the Traits.Fd of the link.
+	Start(wake func()) (fd int)
+
+	// Write takes what it can from the start of a and then b, sends it without a
+	// further call, and returns its length. A short count means no room. A broken
+	// pipe takes everything, and leaves the report to Read.
+	Write(a, b []byte) int
+	// Read fills a, which is not empty, and then b, with what has arrived. It
+	// reports an error only with no bytes, after all that arrived. Every Poll
+	// calls it, so it is also where a pipe runs its timers and sends what it holds.
+	Read(a, b []byte) (int, error)
+	// Buffered reports whether Read may yield more of an arrival that the
+	// descriptor no longer shows. Poll reads on until it is false, so Read must
+	// not take in new arrivals while it is true.
+	Buffered() bool
+
+	// Arm, Drained and Close are as in link.Conn. room says that the last Write
+	// was short.
+	Arm(room bool) link.Wait
+	Drained() bool
+	Close() error
+}
+
+// A record is a 32-bit little-endian word and that many bytes of a frame. If
+// pieceBit is set in the word, a 64-bit transfer id comes before the bytes.
+const (
+	frameHeader = 4
+	pieceHeader = 4 + 8
+	pieceBit    = 1 << 31
+	maxPiece    = 16 << 20
+)
+
+type conn struct {
+	pipe Pipe
+	path string
+	err  error // what Poll reported
+
+	out      buffer
+	reserved int  // the size of the record that Reserve lent
+	blocked  bool // the pipe refused part of out
+
+	in        buffer
+	pieceID   uint64
+	pieceLeft int  // bytes of the current piece that are still to come
+	bulk      bool // the last record was a large piece, so the next may be
+}
+
+// New returns a link over pipe, which it then owns. path is its Traits.Path.
+func New(path string, pipe Pipe) link.Conn {
+	return &conn{pipe: pipe, path: path}
+}
+
+func (c *conn) Start(wake func()) link.Traits {
+	return link.Traits{Path: c.path, Fd: c.pipe.Start(wake), MaxFrame: link.MaxFrame}
+}
+
+func (c *conn) Arm(room bool) link.Wait {
+	w := c.pipe.Arm(c.blocked)
+	if c.err != nil || room && !c.blocked {
+		w.After = 0
+	}
+	return w
+}
+
+func (c *conn) Drained() bool { return c.out.len() == 0 && c.pipe.Drained() }
+
+func (c *conn) Close() error {
+	if c.pipe == (closed{}) {
+		return nil
+	}
+	err := c.pipe.Close()
+	// The buffers are left to the collector: a Receiver may still hold a frame.
+	*c = conn{pipe: closed{}, err: net.ErrClosed}
+	return err
+}
+
+// closed stands in for a pipe whose descriptor may have been reused.
+type closed struct{}
+
+func (closed) Start(func()) int              { return -1 }
+func (closed) Write(a, b []byte) int         { return len(a) + len(b) }
+func (closed) Read(_, _ []byte) (int, error) { return 0, net.ErrClosed }
+func (closed) Buffered() bool                { return false }
+func (closed) Arm(bool) link.Wait            { return link.Wait{} }
+func (closed) Drained() bool                 { return false }
+func (closed) Close() error                  { return nil }

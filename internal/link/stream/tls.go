@@ -1,0 +1,162 @@
+package stream
+
+import (
+	"crypto/tls"
+	"encoding/binary"
+	"errors"
+	"net"
+
+	"github.com/weft/weft/internal/link"
+)
+
+// underlay is the net.Conn beneath a tls.Conn. It starts as a blocking
+// connection, and Secure turns it into two queues of cipher text.
+type underlay struct {
+	net.Conn
+
+	header [5]byte // of the TLS record being read while blocking
+	got    int     // how much of the header has been read
+	left   int     // how much of the body is still to read
+
+	secured bool
+	in, out buffer
+}
+
+// Underlay wraps c for tls.Client or tls.Server, so that the session can later
+// move to a Pipe. It never reads past the record that TLS is waiting for.
+func Underlay(c net.Conn) net.Conn { return &underlay{Conn: c} }
+
+// wouldBlock is the one kind of error after which a tls.Conn can be read again.
+type wouldBlock struct{}
+
+func (wouldBlock) Error() string   { return "no cipher text is at hand" }
+func (wouldBlock) Timeout() bool   { return true }
+func (wouldBlock) Temporary() bool { return true }
+
+func (u *underlay) Read(p []byte) (int, error) {
+	if !u.secured {
+		return u.readRecord(p)
+	}
+	if u.in.len() == 0 {
+		return 0, wouldBlock{}
+	}
+	n := copy(p, u.in.data())
+	u.in.head += n
+	return n, nil
+}
+
+func (u *underlay) readRecord(p []byte) (int, error) {
+	if u.left > 0 {
+		n, err := u.Conn.Read(p[:min(len(p), u.left)])
+		u.left -= n
+		return n, err
+	}
+	n, err := u.Conn.Read(p[:min(len(p), len(u.header)-u.got)])
+	u.got += copy(u.header[u.got:], p[:n])
+	if u.got == len(u.header) {
+		u.got, u.left = 0, int(binary.BigEndian.Uint16(u.header[3:]))
+	}
+	return n, err
+}
+
+func (u *underlay) Write(p []byte) (int, error) {
+	if !u.secured {
+		return u.Conn.Write(p)
+	}
+	u.out.add(p)
+	return len(p), nil
+}
+
+const (
+	// sealed is how much plain text is encrypted for one write. With the
+	// overhead of its records it fits a medium block.
+	sealed = 7 * 16 << 10
+	// maxOwed bounds the cipher text that waits for room. Only a peer that asks
+	// for key updates and never reads can make it grow past one write.
+	maxOwed = 2 * mediumBlock
+)
+
+type securePipe struct {
+	Pipe
+	session  *tls.Conn
+	under    *underlay
+	buffered bool  // the session has not yet run out of cipher text
+	err      error // for Read, once it has yielded what came before
+}
+
+// Secure returns a pipe that carries session, which was made over an Underlay,
+// on raw. The session's handshake is over, and it holds nothing unread.
+func Secure(session *tls.Conn, raw Pipe) Pipe {
+	u := session.NetConn().(*underlay)
+	u.secured = true
+	return &securePipe{Pipe: raw, session: session, under: u}
+}
+
+// push writes the cipher text that waits, and reports whether all of it left.
+func (s *securePipe) push() bool {
+	out := &s.under.out
+	if out.len() > 0 {
+		out.head += s.Pipe.Write(out.data(), nil)
+		out.trim()
+	}
+	return out.len() == 0
+}
+
+func (s *securePipe) Write(a, b []byte) int {
+	total := len(a) + len(b)
+	for len(a)+len(b) > 0 && s.push() {
+		first := min(len(a), sealed)
+		second := min(len(b), sealed-first)
+		// The underlay takes everything, so an error is one that Read has met.
+		_, _ = s.session.Write(a[:first])
+		_, _ = s.session.Write(b[:second])
+		a, b = a[first:], b[second:]
+	}
+	if len(a)+len(b) == 0 {
+		s.push()
+	}
+	return total - len(a) - len(b)
+}
+
+func (s *securePipe) Read(a, b []byte) (int, error) {
+	s.push()
+	if s.err != nil {
+		return 0, s.err
+	}
+	in := &s.under.in
+	defer in.trim()
+	if !s.buffered {
+		n, err := s.Pipe.Read(in.room(mediumBlock), nil)
+		if n == 0 {
+			return 0, err
+		}
+		in.tail += n
+		s.buffered = true
+	}
+	n := s.open(a)
+	return n + s.open(b), nil
+}
+
+// open decrypts into p until it is full or the cipher text runs out.
+func (s *securePipe) open(p []byte) (filled int) {
+	for s.buffered && filled < len(p) {
+		n, err := s.session.Read(p[filled:])
+		filled += n
+		if s.under.out.len() > maxOwed {
+			err = errors.New("tls: the peer asks for key updates and does not read them")
+		}
+		if err != nil {
+			s.buffered = false
+			if !errors.Is(err, wouldBlock{}) {
+				s.err = err
+			}
+		}
+	}
+	return filled
+}
+
+func (s *securePipe) Buffered() bool { return s.buffered || s.err != nil || s.Pipe.Buffered() }
+
+func (s *securePipe) Arm(room bool) link.Wait { return s.Pipe.Arm(room || s.under.out.len() > 0) }
+
+func (s *securePipe) Drained() bool { return s.under.out.len() == 0 && s.Pipe.Drained() }

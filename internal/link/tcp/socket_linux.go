@@ -1,0 +1,98 @@
+package tcp
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/link/stream"
+)
+
+// socket is a pipe over a non-blocking descriptor that Go's netpoller does not
+// know of, since it would be woken for every packet.
+type socket struct {
+	fd       int
+	broken   unix.Errno // why a write failed
+	draining bool       // Drained said no
+	watch    watch
+}
+
+func newNative(c *net.TCPConn, timeout time.Duration) (stream.Pipe, error) {
+	defer c.Close()
+	raw, err := c.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	s := &socket{watch: watch{timeout: timeout}}
+	var dupErr error
+	err = raw.Control(func(fd uintptr) { s.fd, dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
+	if err = errors.Join(err, os.NewSyscallError("dup", dupErr)); err != nil {
+		return nil, err
+	}
+	// Package net has already set O_NONBLOCK and TCP_NODELAY.
+	boundBackoff(s.fd, timeout)
+	return s, nil
+}
+
+func (s *socket) Start(func()) int { return s.fd }
+
+func (s *socket) Buffered() bool { return false }
+
+func (s *socket) Write(a, b []byte) int {
+	if s.broken == 0 {
+		n, errno := send(s.fd, a, b)
+		s.watch.sent()
+		switch errno {
+		case 0:
+			return n
+		case unix.EAGAIN, unix.EINTR, unix.ENOBUFS, unix.ENOMEM:
+			return 0
+		}
+		s.broken = errno
+		_ = unix.Shutdown(s.fd, unix.SHUT_RDWR) // makes it readable, if the failure did not
+	}
+	return len(a) + len(b)
+}
+
+func (s *socket) Read(a, b []byte) (int, error) {
+	n, errno := receive(s.fd, a, b)
+	switch {
+	case errno == unix.EAGAIN || errno == unix.EINTR:
+		return 0, s.watch.check(s.fd)
+	case errno != 0:
+		return 0, os.NewSyscallError("recv", errno)
+	case n > 0:
+		return n, nil
+	case s.broken != 0 && s.broken != unix.EPIPE: // the write took the socket's error
+		return 0, os.NewSyscallError("send", s.broken)
+	}
+	return 0, io.EOF
+}
+
+func (s *socket) Arm(room bool) link.Wait {
+	w := link.Wait{After: s.watch.next(), Writable: room}
+	if s.draining {
+		w.After = min(w.After, drainTick)
+	}
+	return w
+}
+
+// Drained holds once the peer's kernel has acknowledged every byte. It lets them
+// be read even after a reset.
+func (s *socket) Drained() bool {
+	n, err := unacked(uintptr(s.fd))
+	s.draining = err != nil || n > 0
+	return !s.draining && s.broken == 0
+}
+
+func (s *socket) Close() error {
+	// The peer then sees an end of file, even if unread input makes the close a
+	// reset, or a child between fork and exec holds a copy of the descriptor.
+	_ = unix.Shutdown(s.fd, unix.SHUT_WR)
+	return os.NewSyscallError("close", unix.Close(s.fd))
+}

@@ -1,0 +1,59 @@
+// Package tcp is the link over a TCP connection.
+package tcp
+
+import (
+	"crypto/tls"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/link/stream"
+)
+
+// Name is the provider's name.
+const Name = "tcp"
+
+// drainTick is how often a closing link looks for the peer's acknowledgement,
+// which raises no event.
+const drainTick = time.Millisecond
+
+// New makes a link of c, which it takes over even if it fails. session is nil,
+// or a TLS session over stream.Underlay(c). The link fails when the peer's host
+// has been silent for almost timeout.
+func New(c *net.TCPConn, session *tls.Conn, timeout time.Duration) (link.Conn, error) {
+	return open(c, session, timeout, newNative)
+}
+
+type pipeMaker func(*net.TCPConn, time.Duration) (stream.Pipe, error)
+
+func open(c *net.TCPConn, session *tls.Conn, timeout time.Duration, newPipe pipeMaker) (link.Conn, error) {
+	if err := c.SetKeepAliveConfig(keepAlive(timeout)); err != nil {
+		c.Close()
+		return nil, fmt.Errorf("turning on keep-alive: %w", err)
+	}
+	pipe, err := newPipe(c, timeout)
+	if err != nil {
+		return nil, err
+	}
+	if session != nil {
+		pipe = stream.Secure(session, pipe)
+	}
+	return stream.New(Name, pipe), nil
+}
+
+// keepAlive has the kernel give up on an idle connection after 85% of timeout,
+// since its timers may run an eighth late. It counts in whole seconds, so it
+// cannot give up in less than two.
+func keepAlive(timeout time.Duration) net.KeepAliveConfig {
+	const mostProbes, mostSeconds = 16, 1<<15 - 1
+	total := int(min(timeout/time.Second*85/100, mostProbes*mostSeconds/2))
+	idle := min(max(total/3, 1), mostSeconds)
+	interval := max((total-idle+mostProbes-1)/mostProbes, 1)
+	return net.KeepAliveConfig{
+		Enable:   true,
+		Idle:     time.Duration(idle) * time.Second,
+		Interval: time.Duration(interval) * time.Second,
+		Count:    max((total-idle)/interval, 1),
+	}
+}

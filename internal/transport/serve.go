@@ -1,0 +1,81 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"time"
+
+	"github.com/weft/weft/internal/admit"
+	"github.com/weft/weft/internal/fault"
+	"github.com/weft/weft/internal/link"
+)
+
+// maxHandshake bounds how long a stranger holds a connection, however long the
+// PeerTimeout.
+const maxHandshake = 10 * time.Second
+
+// door is how the connections of one listener become links.
+type door struct {
+	admit func(context.Context, net.Conn) (*admit.Session, error)
+	take  func(*admit.Session) (link.Conn, error)
+}
+
+// serve admits the connections of l, each in a goroutine, until l is closed.
+func (n *Node) serve(l net.Listener, d door) {
+	n.work.Go(func() {
+		select {
+		case <-n.opened:
+		case <-n.ctx.Done():
+			return
+		}
+		for pause := time.Duration(0); ; {
+			c, err := l.Accept()
+			if err == nil {
+				pause = 0
+				ctx, leave := n.gate.Enter(n.ctx)
+				n.work.Go(func() { n.greet(ctx, leave, c, d) })
+				continue
+			}
+			if n.ctx.Err() != nil {
+				return
+			}
+			if pause == 0 {
+				n.cfg.Logger.Error("cannot accept connections", "error", NameLimit(err))
+			}
+			n.gate.Shed()
+			pause = min(max(2*pause, firstPause), lastPause)
+			select {
+			case <-time.After(pause):
+			case <-n.ctx.Done():
+			}
+		}
+	})
+}
+
+func (n *Node) greet(ctx context.Context, leave func(), c net.Conn, d door) {
+	ctx, cancel := context.WithTimeout(ctx, min(n.cfg.PeerTimeout, maxHandshake))
+	s, err := d.admit(ctx, c)
+	cancel()
+	leave()
+	var conn link.Conn
+	if err == nil {
+		conn, err = d.take(s)
+	}
+	switch {
+	case conn != nil:
+		n.Deliver(conn, s.Peer)
+	case err != nil && n.ctx.Err() == nil:
+		level := slog.LevelDebug // port scans, and diallers that went another way
+		if errors.Is(err, fault.Auth) || errors.Is(err, fault.Refused) || outOfFiles(err) || s != nil {
+			level = slog.LevelWarn
+		}
+		n.cfg.Logger.Log(n.ctx, level, "turned a connection away", "from", c.RemoteAddr(), "error", NameLimit(err))
+	}
+}
+
+// listening is the acceptor's part in a handshake.
+func (n *Node) listening() admit.Config {
+	return admit.Config{Hello: link.Hello{ID: n.id, Name: n.name, Purpose: n.cfg.Purpose}, Keys: n.cfg.Keys}
+}
