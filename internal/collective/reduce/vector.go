@@ -1,0 +1,73 @@
+//go:build (amd64 || arm64) && !purego
+
+package reduce
+
+import (
+	"golang.org/x/sys/cpu"
+
+	"github.com/weft/weft/internal/atomics"
+)
+
+// kernels returns the vector code for each type and operation. Neither AVX2 nor
+// NEON multiplies 64-bit integers or complex numbers.
+func kernels() (table [types][ops]kernel) {
+	if cpu.X86.HasSSE2 && !cpu.X86.HasAVX2 {
+		return table
+	}
+	for t, k := range [types][4]kernel{
+		atomics.Int8:       {minS8, maxS8, add8, mul8},
+		atomics.Uint8:      {minU8, maxU8, add8, mul8},
+		atomics.Int16:      {minS16, maxS16, add16, mul16},
+		atomics.Uint16:     {minU16, maxU16, add16, mul16},
+		atomics.Int32:      {minS32, maxS32, add32, mul32},
+		atomics.Uint32:     {minU32, maxU32, add32, mul32},
+		atomics.Int64:      {minS64, maxS64, add64, nil},
+		atomics.Uint64:     {minU64, maxU64, add64, nil},
+		atomics.Float32:    {minF32, maxF32, addF32, mulF32},
+		atomics.Float64:    {minF64, maxF64, addF64, mulF64},
+		atomics.Complex64:  {nil, nil, addF32, nil},
+		atomics.Complex128: {nil, nil, addF64, nil},
+	} {
+		row := &table[t]
+		row[atomics.Min], row[atomics.Max], row[atomics.Sum], row[atomics.Prod] = k[0], k[1], k[2], k[3]
+		if atomics.Type(t) <= atomics.Uint64 {
+			row[atomics.BOr], row[atomics.BAnd], row[atomics.BXor] = bitOr, bitAnd, bitXor
+		}
+	}
+	return table
+}
+
+func bitOr(dst, a, b *byte, n int)
+func bitAnd(dst, a, b *byte, n int)
+func bitXor(dst, a, b *byte, n int)
+func add8(dst, a, b *byte, n int)
+func add16(dst, a, b *byte, n int)
+func add32(dst, a, b *byte, n int)
+func add64(dst, a, b *byte, n int)
+func mul8(dst, a, b *byte, n int)
+func mul16(dst, a, b *byte, n int)
+func mul32(dst, a, b *byte, n int)
+func minS8(dst, a, b *byte, n int)
+func minS16(dst, a, b *byte, n int)
+func minS32(dst, a, b *byte, n int)
+func minS64(dst, a, b *byte, n int)
+func minU8(dst, a, b *byte, n int)
+func minU16(dst, a, b *byte, n int)
+func minU32(dst, a, b *byte, n int)
+func minU64(dst, a, b *byte, n int)
+func maxS8(dst, a, b *byte, n int)
+func maxS16(dst, a, b *byte, n int)
+func maxS32(dst, a, b *byte, n int)
+func maxS64(dst, a, b *byte, n int)
+func maxU8(dst, a, b *byte, n int)
+func maxU16(dst, a, b *byte, n int)
+func maxU32(dst, a, b *byte, n int)
+func maxU64(dst, a, b *byte, n int)
+func addF32(dst, a, b *byte, n int)
+func addF64(dst, a, b *byte, n int)
+func mulF32(dst, a, b *byte, n int)
+func mulF64(dst, a, b *byte, n int)
+func minF32(dst, a, b *byte, n int)
+func minF64(dst, a, b *byte, n int)
+func maxF32(dst, a, b *byte, n int)
+func maxF64(dst, a, b *byte, n int)

@@ -1,0 +1,136 @@
+package schedule_test
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/weft/weft/internal/collective/reduce"
+	"github.com/weft/weft/internal/collective/reference"
+	"github.com/weft/weft/internal/collective/schedule"
+)
+
+// machine runs every rank's plan under the harshest rules that an engine may
+// apply: no send ends before it is received, and a buffer in transit may be
+// read or written at any moment until it is waited for.
+type machine struct {
+	c         *reference.Case
+	ranks     []*rank
+	unmatched map[[2]int][]*transfer // by sender and receiver
+	runnable  []*rank
+}
+
+type rank struct {
+	id, next  int
+	plan      schedule.Plan
+	buffers   [][]byte
+	transfers []*transfer
+	waited    int
+	rounds    int
+	sentTo    []int
+	sentBytes int
+}
+
+type transfer struct {
+	owner      *rank
+	data       []byte
+	recv, done bool
+	round      int
+}
+
+func run(table *schedule.Table, c *reference.Case, hosts []int) (*machine, error) {
+	m := &machine{c: c, unmatched: map[[2]int][]*transfer{}}
+	for id := range c.Size {
+		r := &rank{id: id, buffers: slices.Clone(c.Buffers[id])}
+		var lengths []int64
+		for i := 0; c.Kind.Parted() && i < len(r.buffers); i++ {
+			lengths = append(lengths, int64(len(r.buffers[i])))
+		}
+		table.Build(&r.plan, schedule.Layout{Rank: id, Size: c.Size, Hosts: hosts}, c.Shape, lengths)
+		r.buffers[schedule.Scratch] = make([]byte, r.plan.Scratch)
+		m.ranks = append(m.ranks, r)
+	}
+	for m.runnable = slices.Clone(m.ranks); len(m.runnable) > 0; {
+		r := m.runnable[0]
+		m.runnable = m.runnable[1:]
+		if err := m.advance(r); err != nil {
+			return nil, fmt.Errorf("%+v: rank %d, step %+v: %w", c.Params, r.id, r.plan.Steps[r.next], err)
+		}
+	}
+	for _, r := range m.ranks {
+		if r.next < len(r.plan.Steps) || r.waited != r.plan.Transfers {
+			return nil, fmt.Errorf("%+v: rank %d stops at step %d of %d", c.Params, r.id, r.next, len(r.plan.Steps))
+		}
+	}
+	return m, c.Check()
+}
+
+func (m *machine) advance(r *rank) error {
+	for ; r.next < len(r.plan.Steps); r.next++ {
+		s := r.plan.Steps[r.next]
+		dst, a, b := r.bytes(s.Dst), r.bytes(s.A), r.bytes(s.B)
+		if s.Action == schedule.Copy && reduce.Address(dst) == reduce.Address(a) {
+			continue
+		}
+		// Looking back 64 transfers covers every group but the largest.
+		for _, t := range r.transfers[max(r.waited, len(r.transfers)-64):] {
+			if overlap(t.data, dst) || t.recv && (overlap(t.data, a) || overlap(t.data, b)) {
+				return fmt.Errorf("it touches a buffer in transit")
+			}
+		}
+		var err error
+		switch s.Action {
+		case schedule.Send:
+			r.sentTo, r.sentBytes = append(r.sentTo, s.Peer), r.sentBytes+len(a)
+			err = m.post([2]int{r.id, s.Peer}, &transfer{owner: r, data: a, round: r.rounds + 1})
+		case schedule.Recv:
+			err = m.post([2]int{s.Peer, r.id}, &transfer{owner: r, data: dst, recv: true})
+		case schedule.Wait:
+			for ; r.waited < s.Count; r.waited++ {
+				if !r.transfers[r.waited].done {
+					return nil
+				}
+				r.rounds = max(r.rounds, r.transfers[r.waited].round)
+			}
+		case schedule.Copy:
+			copy(dst, a)
+		case schedule.Combine:
+			m.c.Combine(dst, a, b)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *machine) post(pair [2]int, t *transfer) error {
+	t.owner.transfers = append(t.owner.transfers, t)
+	queue := m.unmatched[pair]
+	if len(queue) == 0 || queue[0].recv == t.recv {
+		m.unmatched[pair] = append(queue, t)
+		return nil
+	}
+	if m.unmatched[pair] = queue[1:]; len(queue) == 1 {
+		delete(m.unmatched, pair)
+	}
+	m.runnable = append(m.runnable, queue[0].owner)
+	send, recv := queue[0], t
+	if send.recv {
+		send, recv = recv, send
+	}
+	if len(send.data) != len(recv.data) {
+		return fmt.Errorf("%d bytes were sent for a receive of %d", len(send.data), len(recv.data))
+	}
+	copy(recv.data, send.data)
+	send.done, recv.done, recv.round = true, true, send.round
+	return nil
+}
+
+func (r *rank) bytes(s schedule.Span) []byte {
+	return slices.Clip(r.buffers[s.Buf])[s.Off : s.Off+s.Len]
+}
+
+func overlap(a, b []byte) bool {
+	x, y := reduce.Address(a), reduce.Address(b)
+	return max(x, y) < min(x+uintptr(len(a)), y+uintptr(len(b)))
+}
