@@ -27,6 +27,9 @@ type Config struct {
 	Hello link.Hello
 	Keys  *Keys
 	TLS   *tls.Config
+	// Local says that nothing leaves the host. TLS then runs only to check the
+	// dialler's certificate, if the acceptor demands one.
+	Local bool
 
 	// The rest of this group is the dialler's.
 	Provider string // what the connection is for
@@ -64,6 +67,9 @@ func Dial(ctx context.Context, c net.Conn, cfg Config) (*Session, error) {
 
 // Accept runs the acceptor's side on c, until ctx ends. It closes c if it fails.
 func Accept(ctx context.Context, c net.Conn, cfg Config) (*Session, error) {
+	if cfg.Local && !VerifiesClients(cfg.TLS) {
+		cfg.TLS = nil
+	}
 	return run(ctx, c, cfg, (*handshake).accept)
 }
 

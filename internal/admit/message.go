@@ -171,5 +171,5 @@ func decodeRefusal(b []byte) error {
 	if int(b[0]) < len(refusals) {
 		kind = refusals[b[0]]
 	}
-	return fmt.Errorf("%w: the peer says %.255q", kind, b[1:])
+	return fmt.Errorf("%w: the peer says %+.255q", kind, b[1:])
 }

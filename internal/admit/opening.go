@@ -64,7 +64,7 @@ func readControl(r io.Reader) (control, error) {
 		return control{}, err
 	}
 	if b[0] != controlVersion {
-		return control{}, fmt.Errorf("%w: the peer is not a Weft endpoint: it began with %q", fault.Protocol, b[:min(n, 16)])
+		return control{}, fmt.Errorf("%w: the peer is not a Weft endpoint: it began with %+q", fault.Protocol, b[:min(n, 16)])
 	}
 	if _, err := io.ReadFull(r, b[n:]); err != nil {
 		return control{}, err
@@ -123,6 +123,9 @@ func (h *handshake) open() error {
 	if answer.kind != typeAccept {
 		return decodeRefusal(answer.data)
 	}
+	if h.cfg.Local && answer.flags&flagTLS == 0 {
+		h.cfg.TLS = nil
+	}
 	if err := agree(control{oldest: oldestVersion, newest: newestVersion, flags: h.flags()}, answer); err != nil {
 		return err
 	}
@@ -144,6 +147,9 @@ func (h *handshake) answer() error {
 	case !request.weft:
 		err = errForeign
 	default:
+		if h.cfg.Local && h.cfg.TLS == nil {
+			request.flags &^= flagTLS
+		}
 		err = agree(request, ours)
 	}
 	if err != nil {

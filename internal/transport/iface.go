@@ -1,10 +1,14 @@
 package transport
 
 import (
+	"fmt"
 	"net"
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/weft/weft/internal/fault"
+	"github.com/weft/weft/internal/param"
 )
 
 // HostAddr is one address of one of this host's interfaces.
@@ -74,19 +78,25 @@ func reachable(ip netip.Addr) (netip.Addr, error) {
 		return ip, nil
 	}
 	all, err := HostAddrs()
+	named := param.Iface.Get()
 	for _, h := range all {
-		if h.IP.Is4() || ip.Is6() { // [::] takes both families
+		if (h.IP.Is4() || ip.Is6()) && (named == "" || named == h.Interface.Name) { // [::] takes both families
 			return h.IP, nil
 		}
 	}
+	if err == nil && named != "" {
+		err = fmt.Errorf("%w: %s is %q, and no interface of that name is up with an address", fault.Invalid, param.Iface.Name(), named)
+	}
 	return loopbackFor(ip), err
 }
+
+var loopback4 = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
 func loopbackFor(ip netip.Addr) netip.Addr {
 	if ip.Is6() {
 		return netip.IPv6Loopback()
 	}
-	return netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	return loopback4
 }
 
 // onThisHost reports whether ip belongs to this network namespace.

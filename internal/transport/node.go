@@ -3,6 +3,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/tls"
@@ -11,18 +12,15 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
-	"strings"
 	"sync"
-	"syscall"
+	"sync/atomic"
 	"time"
 
 	"github.com/weft/weft/internal/admit"
 	"github.com/weft/weft/internal/fault"
 	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/param"
 )
-
-// DefaultPeerTimeout stands in for a zero Config.PeerTimeout.
-const DefaultPeerTimeout = 10 * time.Second
 
 // Config describes a Node.
 type Config struct {
@@ -57,6 +55,8 @@ type Node struct {
 	port  *net.TCPListener // held whatever the providers, so that the name is the node's alone
 	paths []path
 	gate  admit.Gate
+	// warned is when a stranger last caused a warning, in Unix seconds.
+	warned atomic.Int64
 
 	opened chan struct{}   // closed once every provider listens
 	ctx    context.Context // ends at Close
@@ -72,30 +72,37 @@ type path struct {
 	Driver
 }
 
-// Open reserves the node's port and starts its providers.
+// Open reserves the node's port and starts its providers. What cfg leaves unset
+// comes from the environment.
 func Open(cfg Config) (*Node, error) {
+	if err := cfg.complete(); err != nil {
+		return nil, err
+	}
 	providers, err := Select(cfg.Provider)
 	if err != nil {
 		return nil, err
 	}
-	if err := cfg.complete(); err != nil {
+	ip, ports, err := cfg.listenOn()
+	if err != nil {
 		return nil, err
 	}
-	const tries = 16 // to find a port that is free for every provider
-	for try := 1; ; try++ {
+	for _, port := range ports {
 		n := &Node{cfg: cfg, opened: make(chan struct{})}
 		rand.Read(n.id[:])
 		n.ctx, n.cancel = context.WithCancel(context.Background())
-		err := n.open(providers)
-		if err == nil {
+		if err = n.open(netip.AddrPortFrom(ip, port), providers); err == nil {
 			close(n.opened)
 			return n, nil
 		}
 		n.Close()
-		if a, _ := parseAddress(cfg.Address); a.port != 0 || try == tries || !errors.Is(err, syscall.EADDRINUSE) {
+		if !errors.Is(err, errInUse) {
 			return nil, NameLimit(err)
 		}
 	}
+	if len(ports) > 1 && ports[0] != 0 {
+		err = fmt.Errorf("no port from %s to %s is free: %w", param.PortLow.Name(), param.PortHigh.Name(), err)
+	}
+	return nil, err
 }
 
 // complete checks cfg and fills in its defaults.
@@ -108,22 +115,19 @@ func (cfg *Config) complete() error {
 	case !cfg.NoListen && cfg.TLS != nil && len(cfg.TLS.Certificates) == 0 && cfg.TLS.GetCertificate == nil && cfg.TLS.GetConfigForClient == nil:
 		return fmt.Errorf("%w: an endpoint that listens with TLS needs a certificate", fault.Invalid)
 	}
-	if cfg.PeerTimeout == 0 {
-		cfg.PeerTimeout = DefaultPeerTimeout
-	}
-	if cfg.Logger == nil {
-		cfg.Logger = slog.New(slog.DiscardHandler)
-	}
+	cfg.PeerTimeout = cmp.Or(cfg.PeerTimeout, param.PeerTimeout.Get())
+	cfg.Provider = cmp.Or(cfg.Provider, param.Provider.Get())
+	cfg.Logger = param.Logger(cfg.Logger)
 	if cfg.Accept == nil {
 		cfg.Accept = func(c link.Conn, _ link.Hello) { c.Close() }
 	}
 	return nil
 }
 
-func (n *Node) open(providers []Provider) error {
+func (n *Node) open(at netip.AddrPort, providers []Provider) error {
 	if n.cfg.NoListen {
 		n.name = unlistedName(n.id)
-	} else if err := n.listen(); err != nil {
+	} else if err := n.listen(at); err != nil {
 		return err
 	}
 	for _, p := range providers {
@@ -146,79 +150,6 @@ func (n *Node) open(providers []Provider) error {
 	}
 	n.servePort()
 	return nil
-}
-
-// listen binds the port and settles the node's name.
-func (n *Node) listen() error {
-	at, err := n.listenAddr()
-	if err != nil {
-		return err
-	}
-	if !at.Addr().IsLoopback() && !n.cfg.Insecure && n.cfg.Keys.Empty() && !admit.VerifiesClients(n.cfg.TLS) {
-		return fmt.Errorf("%w: listening on %s, beyond loopback, needs a secret, TLS with verified client certificates, or Insecure", fault.Invalid, at)
-	}
-	network := "tcp"
-	if at.Addr().Is4() {
-		network = "tcp4"
-	}
-	n.port, err = net.ListenTCP(network, net.TCPAddrFromAddrPort(at))
-	if errors.Is(err, syscall.EADDRNOTAVAIL) && n.cfg.Address == "" { // a host with IPv6 alone
-		at = netip.AddrPortFrom(netip.IPv6Loopback(), 0)
-		if port, err6 := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(at)); err6 == nil {
-			n.port, err = port, nil
-		}
-	}
-	if err != nil {
-		return err
-	}
-	got := n.port.Addr().(*net.TCPAddr).AddrPort()
-	ip := at.Addr()
-	if ip.IsUnspecified() {
-		ip = got.Addr().Unmap() // 0.0.0.0 in place of [::] on a host with no IPv6
-	}
-	n.bound = netip.AddrPortFrom(ip, got.Port())
-	n.name, err = n.advertised()
-	return err
-}
-
-func (n *Node) listenAddr() (netip.AddrPort, error) {
-	a, err := parseAddress(n.cfg.Address)
-	switch {
-	case err != nil:
-		return netip.AddrPort{}, err
-	case a.host == "" && !strings.Contains(n.cfg.Address, ":"):
-		return netip.AddrPortFrom(loopbackFor(netip.IPv4Unspecified()), 0), nil
-	case a.host == "":
-		return netip.AddrPortFrom(netip.IPv6Unspecified(), a.port), nil
-	}
-	ctx, cancel := context.WithTimeout(n.ctx, n.cfg.PeerTimeout)
-	defer cancel()
-	ips, err := a.resolve(ctx)
-	if err != nil {
-		return netip.AddrPort{}, fmt.Errorf("listen on %s: %w", a, err)
-	}
-	return netip.AddrPortFrom(ips[0], a.port), nil
-}
-
-func (n *Node) advertised() (string, error) {
-	a, err := parseAddress(n.cfg.Advertise)
-	if err != nil {
-		return "", err
-	}
-	if a.ip.IsUnspecified() {
-		return "", fmt.Errorf("%w: nobody could dial the advertised address %q", fault.Invalid, n.cfg.Advertise)
-	}
-	if a.port == 0 {
-		a.port = n.bound.Port()
-	}
-	if a.host == "" {
-		ip, err := reachable(n.bound.Addr())
-		if err != nil {
-			return "", fmt.Errorf("choosing an interface: %w", err)
-		}
-		a.host = ip.String()
-	}
-	return a.String(), nil
 }
 
 // ID returns the node's incarnation.

@@ -161,3 +161,15 @@ func TestAdvertisedAddress(t *testing.T) {
 	_, err := Open(Config{Advertise: "0.0.0.0:99"})
 	wantError(t, err, fault.Invalid, "0.0.0.0:99")
 }
+
+func TestThePortComesFromTheRangeInTheEnvironment(t *testing.T) {
+	addr := freePort(t)
+	_, port, _ := net.SplitHostPort(addr)
+	t.Setenv("FI_TCP_PORT_LOW_RANGE", port)
+	t.Setenv("FI_TCP_PORT_HIGH_RANGE", port)
+	if got := openNode(t, Config{}).Name(); got != addr {
+		t.Errorf("listening on %s", got)
+	}
+	_, err := Open(Config{})
+	wantError(t, err, errInUse, addr)
+}

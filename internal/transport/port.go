@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/netip"
 	"strings"
-	"syscall"
 
 	"github.com/weft/weft/internal/admit"
 	"github.com/weft/weft/internal/link"
@@ -33,16 +32,15 @@ type Knock struct {
 func (n *Node) Knock(ctx context.Context, to Target, k Knock) (*admit.Session, error) {
 	dialer := net.Dialer{KeepAlive: -1}
 	c, err := dialer.DialTCP(ctx, "tcp", netip.AddrPortFrom(k.From, 0), to.Addr)
-	if errors.Is(err, syscall.ECONNREFUSED) {
+	if errors.Is(err, errNoListener) {
 		return nil, fmt.Errorf("%w: %w", ErrAbsent, err)
 	}
 	if err != nil {
 		return nil, err
 	}
-	s, err := admit.Dial(ctx, c, admit.Config{
-		Hello: to.Hello, Keys: n.cfg.Keys, TLS: n.cfg.TLS,
-		Provider: k.Provider, Extra: k.Extra, Host: to.Host, Answered: to.Answered,
-	})
+	cfg := n.dialling(to, k.Provider)
+	cfg.Extra = k.Extra
+	s, err := admit.Dial(ctx, c, cfg)
 	if errors.Is(err, admit.ErrUnserved) {
 		err = fmt.Errorf("%w: %w", ErrUnsuited, err)
 	}
@@ -64,7 +62,6 @@ func (n *Node) servePort() {
 		}
 	}
 	cfg := n.listening()
-	cfg.TLS = n.cfg.TLS
 	cfg.Serves = func(provider string) error {
 		if takers[provider] == nil {
 			return fmt.Errorf("the listener has only %s", strings.Join(names, ", "))

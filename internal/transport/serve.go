@@ -10,6 +10,7 @@ import (
 	"github.com/weft/weft/internal/admit"
 	"github.com/weft/weft/internal/fault"
 	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/param"
 )
 
 // maxHandshake bounds how long a stranger holds a connection, however long the
@@ -69,13 +70,20 @@ func (n *Node) greet(ctx context.Context, leave func(), c net.Conn, d door) {
 	case err != nil && n.ctx.Err() == nil:
 		level := slog.LevelDebug // port scans, and diallers that went another way
 		if errors.Is(err, fault.Auth) || errors.Is(err, fault.Refused) || outOfFiles(err) || s != nil {
-			level = slog.LevelWarn
+			if now := time.Now().Unix(); n.warned.Swap(now) != now { // a flood must not fill the log
+				level = slog.LevelWarn
+			}
 		}
-		n.cfg.Logger.Log(n.ctx, level, "turned a connection away", "from", c.RemoteAddr(), "error", NameLimit(err))
+		n.cfg.Logger.Log(n.ctx, level, "turned a connection away", param.SubsystemKey, "ep_ctrl", "from", c.RemoteAddr(), "error", NameLimit(err))
 	}
 }
 
 // listening is the acceptor's part in a handshake.
 func (n *Node) listening() admit.Config {
-	return admit.Config{Hello: link.Hello{ID: n.id, Name: n.name, Purpose: n.cfg.Purpose}, Keys: n.cfg.Keys}
+	return admit.Config{Hello: link.Hello{ID: n.id, Name: n.name, Purpose: n.cfg.Purpose}, Keys: n.cfg.Keys, TLS: n.cfg.TLS}
+}
+
+// dialling is the dialler's part in a handshake.
+func (n *Node) dialling(to Target, provider string) admit.Config {
+	return admit.Config{Hello: to.Hello, Keys: n.cfg.Keys, TLS: n.cfg.TLS, Provider: provider, Host: to.Host, Answered: to.Answered}
 }

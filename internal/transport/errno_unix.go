@@ -7,6 +7,11 @@ import (
 	"syscall"
 )
 
+const (
+	errInUse      = syscall.EADDRINUSE
+	errNoListener = syscall.ECONNREFUSED
+)
+
 func fileLimit() string {
 	var limit syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {

@@ -1,5 +1,0 @@
-//go:build !unix
-
-package transport
-
-func fileLimit() string { return "the process has reached its limit of open handles" }
