@@ -1,0 +1,242 @@
+package engine
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/weft/weft/internal/fault"
+	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/wire"
+)
+
+// Two endpoints may dial each other at once, yet must end with one connection.
+// So one of them decides: it welcomes the first connection and refuses others,
+// and nothing else is sent on a connection until it is welcomed.
+
+type identity struct {
+	id      link.ID
+	context uint16
+}
+
+// Rejection is the error of a connection that the other application refused.
+type Rejection struct{ Data []byte }
+
+func (*Rejection) Error() string { return "connection refused: the peer rejected it" }
+func (*Rejection) Unwrap() error { return fault.Refused }
+
+var (
+	errDuplicate = errors.New("duplicate connection")
+	errReplaced  = errors.New("it connected again, or another process now has its address")
+)
+
+// Attach takes over a connection. dialled is the Peer that it was dialled for,
+// or nil if it came in. The endpoint with the lower identity decides, but of
+// link.Connected endpoints the one that accepts does, and sends data.
+func (e *Engine) Attach(conn link.Conn, hello link.Hello, dialled *Peer, data []byte) {
+	remote := identity{hello.ID, hello.From}
+	if dialled != nil {
+		remote.context = dialled.Context
+	}
+	s := e.newSession(conn, dialled)
+	if s == nil {
+		return
+	}
+	s.hello, s.remote = hello, remote
+	s.hello.From = remote.context
+	decides := cmp.Or(bytes.Compare(e.self.id[:], remote.id[:]), cmp.Compare(e.self.context, remote.context)) <= 0
+	if hello.Purpose == link.Connected {
+		decides = dialled == nil
+	}
+	switch {
+	case !decides:
+		s.wrote()
+	case e.sessions[remote] != nil || e.closed != nil && !s.wasDialled():
+		s.part(&wire.Control{Kind: wire.KindRefuse, Code: wire.Duplicate})
+		s.redial()
+	default:
+		s.send(&wire.Control{Kind: wire.KindWelcome, Payload: data})
+		s.adopt(nil)
+	}
+}
+
+// Reject refuses an incoming connection, with data for the dialler's Rejection.
+func (e *Engine) Reject(conn link.Conn, data []byte) {
+	if s := e.newSession(conn, nil); s != nil {
+		s.part(&wire.Control{Kind: wire.KindRefuse, Code: wire.Rejected, Payload: data})
+	}
+}
+
+func (e *Engine) newSession(conn link.Conn, dialled *Peer) *Session {
+	s := &Session{conn: conn, engine: e, state: greeting, dialler: dialled}
+	var err error
+	if s.watcher, err = e.driver.Watch(s); err != nil {
+		conn.Close()
+		if s.wasDialled() {
+			dialled.lose(lost(err))
+		}
+		return nil
+	}
+	s.puller, _ = conn.(link.Puller)
+	s.sharer, _ = conn.(link.Sharer)
+	s.eagerLimit = min(e.eagerLimit, s.traits.MaxFrame-128)
+	s.eager, s.credit, s.granted, s.window = s.eagerLimit, wire.Floor, wire.Floor, firstWindow
+	e.attached.push(&s.attached, s)
+	return s
+}
+
+// wasDialled reports whether a Peer still waits for this connection.
+func (s *Session) wasDialled() bool { return s.dialler != nil && s.dialler.dialling }
+
+// redial serves a Peer whose connection was a duplicate.
+func (s *Session) redial() {
+	if s.wasDialled() {
+		if other := s.engine.sessions[s.remote]; other != nil && other.state == open {
+			s.dialler.merge(other.peer)
+		} else {
+			s.engine.owner.Dial(s.dialler, true)
+		}
+	}
+	s.dialler = nil
+}
+
+func (s *Session) onGreeting(kind wire.Kind, frame []byte) error {
+	if s.state != greeting {
+		return nil
+	}
+	if kind != wire.KindWelcome && kind != wire.KindRefuse {
+		return violation("it sent a frame of kind %d before its greeting", kind)
+	}
+	var c wire.Control
+	if err := c.Parse(kind, frame); err != nil {
+		return err
+	}
+	if len(c.Payload) > link.MaxData {
+		return violation("its greeting has %d bytes of data", len(c.Payload))
+	}
+	switch {
+	case kind == wire.KindRefuse && c.Code != wire.Duplicate:
+		return &Rejection{Data: slices.Clone(c.Payload)}
+	case kind == wire.KindRefuse:
+		return errDuplicate
+	}
+	s.engine.sessions[s.remote].evict()
+	s.adopt(slices.Clone(c.Payload))
+	return nil
+}
+
+// evict ends a session that the peer has left, after taking in what it had sent.
+func (s *Session) evict() {
+	if s == nil {
+		return
+	}
+	for i := 0; i < 1<<16 && s.Poll(true); i++ {
+		continue
+	}
+	s.end(errReplaced)
+}
+
+// adopt makes a welcomed connection some Peer's.
+func (s *Session) adopt(data []byte) {
+	e, p := s.engine, s.dialler
+	if !s.wasDialled() {
+		if p = e.owner.Admit(s.hello); p.last != nil {
+			p.last.evict()
+			p = e.owner.Admit(s.hello)
+		}
+	}
+	s.peer, s.dialler, s.hello = p, nil, link.Hello{}
+	p.last, p.dialling = s, false
+	p.activate()
+	e.sessions[s.remote] = s
+	if p.err == nil {
+		s.state, p.session = open, s
+		s.replenish()
+		e.owner.Connected(p, data)
+	} else {
+		s.state = closing
+	}
+	s.stir()
+}
+
+// part sends the session's last frame.
+func (s *Session) part(last *wire.Control) {
+	s.send(last)
+	s.state = parting
+	s.stir()
+}
+
+// abandon ends all that is in flight on the session, which is no longer open.
+func (s *Session) abandon(err error) {
+	for _, op := range s.started() {
+		s.withdraw(op, err)
+	}
+	for _, op := range inOrder(s.serving) {
+		delete(s.serving, op.order)
+		_ = op.halt(nil) // nobody is left to tell
+		op.Free()
+	}
+	var receives []*Op
+	for _, m := range inOrder(s.announced) {
+		if op := m.forget(err); op != nil {
+			receives = append(receives, op)
+		}
+	}
+	slices.SortFunc(receives, func(a, b *Op) int { return cmp.Compare(a.order, b.order) })
+	for _, op := range receives {
+		op.queue.enter(op)
+	}
+	for key := range s.mapped {
+		s.unmap(key)
+	}
+}
+
+func lost(cause error) error {
+	switch {
+	case cause == nil:
+		return fault.Closed
+	case errors.Is(cause, fault.PeerLost) || errors.Is(cause, fault.Refused):
+		return cause
+	case errors.Is(cause, io.EOF):
+		return fmt.Errorf("%w: its process ended, or dropped the connection", fault.PeerLost)
+	}
+	return fmt.Errorf("%w: %w", fault.PeerLost, cause)
+}
+
+// end closes the connection. Messages that arrived whole can still be received.
+func (s *Session) end(cause error) {
+	if s.state == closed {
+		return
+	}
+	e, p, err := s.engine, s.peer, lost(cause)
+	s.state = closed
+	s.attached.leave()
+	if p != nil {
+		p.session = nil
+		s.abandon(err)
+		delete(e.sessions, s.remote)
+		s.granted = 0
+		s.reckon()
+		s.starving.leave()
+		s.lending.leave()
+	}
+	s.watcher.Forget()
+	s.conn.Close()
+	s.conn, s.puller, s.sharer, s.watcher, s.backlog = nil, nil, nil, nil, nil
+	switch {
+	case p != nil:
+		p.last = nil
+		p.lose(err)
+		e.budget.feed()
+	case errors.Is(cause, errDuplicate):
+		s.redial()
+	case s.wasDialled():
+		s.dialler.lose(err)
+	}
+}
+
+// Orderly reports whether the error of a lost Peer says that it closed on purpose.
+func Orderly(err error) bool { return errors.Is(err, errGoodbye) }

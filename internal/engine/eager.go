@@ -1,0 +1,161 @@
+package engine
+
+import (
+	"fmt"
+
+	"github.com/weft/weft/internal/fault"
+	"github.com/weft/weft/internal/wire"
+)
+
+// TrySend sends a small message with no Op, if it can leave at once. The send
+// is then complete. Otherwise nothing has happened, and the caller posts an Op.
+func (p *Peer) TrySend(space wire.Space, tag uint64, data []byte) bool {
+	s := p.session
+	cost := int64(len(data)) + wire.Overhead
+	if s == nil || p.queue.head != nil || len(data) > s.eager || cost > s.credit {
+		return false
+	}
+	frame := s.conn.Reserve(wire.MessageSize + len(data))
+	if frame == nil {
+		return false
+	}
+	wire.PutPlain(frame, space, tag)
+	copy(frame[wire.MessageSize:], data)
+	s.conn.Commit()
+	s.credit -= cost
+	s.sent++
+	p.counts.Sent++
+	p.counts.SentBytes += uint64(len(data))
+	s.wrote()
+	return true
+}
+
+func (op *Op) header() wire.Header {
+	h := wire.Header{Tag: op.Tag, Space: op.Space}
+	if op.Flags&HasData != 0 {
+		h.Flags, h.Data = wire.HasData, op.Data
+	}
+	return h
+}
+
+// startSend sends or announces a message, and reports whether it could.
+func (s *Session) startSend(op *Op) bool {
+	if op.Flags&Matched != 0 || op.Len > int64(s.eager) && op.Flags&Inject == 0 {
+		return s.announce(op)
+	}
+	h := op.header()
+	if op.Flags&Delivered != 0 {
+		h.Flags |= wire.WantAck
+	}
+	if !s.afford(op.Len + wire.Overhead) {
+		return false
+	}
+	payload, err := s.engine.contiguous(&op.Buffer, 0, op.Len)
+	if err != nil {
+		op.fail(err)
+		return true
+	}
+	frame := s.reserve(h.Size() + len(payload))
+	if frame == nil {
+		return false
+	}
+	h.Put(frame)
+	copy(frame[h.Size():], payload)
+	s.commit(op, op.Len+wire.Overhead)
+	s.peer.counts.Sent++
+	s.peer.counts.SentBytes += uint64(op.Len)
+	if op.Flags&Delivered == 0 {
+		op.complete(nil)
+		return true
+	}
+	op.Extend().state, op.session = awaiting, s
+	s.unacked.push(&op.place, op)
+	return true
+}
+
+// onMessage takes in a message that came with its bytes.
+func (s *Session) onMessage(frame []byte) error {
+	h, payload, err := wire.ParseMessage(frame)
+	if err != nil {
+		return err
+	}
+	s.received++
+	n := int64(len(payload))
+	if s.granted -= n + wire.Overhead; s.granted < 0 {
+		return errOverdrawn
+	}
+	if s.state == open {
+		s.peer.counts.Received++
+		s.peer.counts.ReceivedBytes += uint64(n)
+		if h.Flags&wire.WantAck != 0 {
+			s.ackDue = s.received
+		}
+		q := s.engine.queue
+		if op := q.take(s, h.Space, h.Tag, n); op == nil {
+			q.keep(s.newMessage(h, n, 0, payload))
+		} else if op.Flags&Peek == 0 {
+			op.fill(s.peer, h, payload)
+		} else {
+			s.newMessage(h, n, 0, payload).deliver(op)
+		}
+	}
+	if s.granted < s.low {
+		s.replenish()
+	}
+	return nil
+}
+
+// fill completes a receive with a whole message.
+func (op *Op) fill(from *Peer, h wire.Header, payload []byte) {
+	n := int64(len(payload))
+	op.describe(from, h, n)
+	if op.Buffer.Far == nil && len(payload) <= len(op.Buffer.Bytes) && !op.unusual {
+		copy(op.Buffer.Bytes, payload)
+		op.complete(nil)
+		return
+	}
+	op.endReceive(op.outcome(op.Buffer.Store(payload[:min(n, op.Buffer.Len())], 0)))
+}
+
+func (op *Op) describe(from *Peer, h wire.Header, n int64) {
+	op.Peer, op.Tag, op.Data, op.Len = from, h.Tag, h.Data, n
+	op.Flags |= Flags(h.Flags & wire.HasData)
+}
+
+// outcome is the error of a described receive whose bytes were stored with err.
+func (op *Op) outcome(err error) error {
+	if room := op.Buffer.Len(); err == nil && op.Len > room {
+		return fmt.Errorf("%w: %d bytes were sent, and the buffer holds %d", fault.Truncated, op.Len, room)
+	}
+	return err
+}
+
+// deliver gives a message that is in no chain to the receive that matched it.
+func (m *Message) deliver(op *Op) {
+	switch {
+	case op.Flags&Peek != 0:
+		op.describe(m.From, m.Header, m.Len)
+		op.Extend().Claimed = m
+		op.complete(nil)
+	case m.seq != 0:
+		m.session.fetch(m, op)
+	default:
+		if op.unusual {
+			op.Claimed = nil
+		}
+		op.fill(m.From, m.Header, m.bytes)
+		m.free()
+	}
+}
+
+func (s *Session) onAck(seq uint64) error {
+	if seq > s.sent {
+		return violation("it acknowledged request %d of %d", seq, s.sent)
+	}
+	s.acked, s.syncing = max(s.acked, seq), false
+	for op := s.unacked.first(); op != nil && op.order <= seq; op = s.unacked.first() {
+		op.place.leave()
+		op.complete(nil)
+	}
+	return nil
+}

@@ -1,0 +1,167 @@
+// Package engine is Weft's protocol: matching, eager and rendezvous messages,
+// remote memory, credits, ordering and failure. It is a state machine over
+// link.Conns, with no sockets, goroutines or clock of its own.
+//
+// Nothing here is safe for concurrent use, except Regions. All calls on the
+// engines of one progress group, and on their peers, queues and Ops, are made
+// under that group's lock.
+package engine
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/weft/weft/internal/link"
+)
+
+// Config describes an Engine.
+type Config struct {
+	ID      link.ID
+	Context uint16 // which context of a scalable endpoint this is
+	Driver  Driver
+	Owner   Owner
+	Queue   *Queue   // where messages are matched
+	Regions *Regions // what peers may reach
+
+	// Budget bounds what unexpected messages hold; zero means DefaultBudget.
+	Budget int64
+	// EagerLimit is the longest message that is sent without being announced.
+	// Zero, or more than a link's frames hold, means as much as they hold.
+	EagerLimit int
+	// Revive lets a lost Peer connect again, to whoever then has its address.
+	Revive bool
+	// Denied are the rights that peers lack here, whatever a region grants.
+	Denied Rights
+	// Events reports every access to Owner.Remote.
+	Events bool
+}
+
+// DefaultBudget is the Budget of an endpoint that sets none.
+const DefaultBudget = 64 << 20
+
+// Driver polls sessions.
+type Driver interface {
+	// Watch calls s.Start, and from then on s.Poll, s.Flush and s.Arm.
+	Watch(s *Session) (Watcher, error)
+}
+
+// Watcher is a Driver's hold on one session.
+type Watcher interface {
+	// Wrote says that the session needs a Flush, and then a Poll or an Arm.
+	// It may Flush and Arm, but not Poll.
+	Wrote()
+	// Forget says that the session's Conn is about to close.
+	Forget()
+}
+
+// Owner is the endpoint that an Engine works for. Its methods run inside the
+// engine, and must not post, cancel or attach.
+type Owner interface {
+	// Dial asks for a connection to p, to be answered later by Attach or
+	// Peer.Fail. again says that the last one was refused as a duplicate.
+	Dial(p *Peer, again bool)
+	// Admit returns the Peer for an endpoint that has connected to us. If that
+	// Peer has a connection to another incarnation, it loses it.
+	Admit(hello link.Hello) *Peer
+	// Connected reports that p has a connection, and the data of its Welcome.
+	Connected(p *Peer, data []byte)
+	// Merged reports that from turned out to be the endpoint that into reaches.
+	// What was posted to from has moved, and from.Resolve returns into.
+	Merged(from, into *Peer)
+	// Lost reports that p's connection, or the attempt at one, has ended. All
+	// that was pending on it has completed.
+	Lost(p *Peer, err error)
+	// Remote reports a peer's access that carried Data or must be counted. The
+	// Owner frees op; until then the peer's credit for it is held.
+	Remote(op *Op)
+}
+
+// Engine is the protocol of one endpoint.
+type Engine struct {
+	Pool Pool
+
+	queue      *Queue
+	regions    *Regions
+	driver     Driver
+	owner      Owner
+	self       identity
+	eagerLimit int
+	revive     bool
+	events     bool
+	denied     Rights
+	closed     error
+
+	budget   budget
+	sessions map[identity]*Session // those that were welcomed
+	attached list[Session]         // all
+	peers    list[Peer]            // those that are dialling or connected
+	spare    []byte
+	ticket   [link.MaxTicket]byte
+}
+
+// New returns an Engine with no peers.
+func New(cfg Config) *Engine {
+	return &Engine{
+		queue: cfg.Queue, regions: cfg.Regions, driver: cfg.Driver, owner: cfg.Owner,
+		self: identity{cfg.ID, cfg.Context}, eagerLimit: cmp.Or(cfg.EagerLimit, link.MaxFrame),
+		revive: cfg.Revive, events: cfg.Events, denied: cfg.Denied,
+		budget:   budget{limit: cmp.Or(cfg.Budget, DefaultBudget)},
+		sessions: make(map[identity]*Session),
+	}
+}
+
+// Held returns what unexpected messages and unread events hold of the budget.
+func (e *Engine) Held() int64 { return e.budget.held }
+
+// Peers lists the peers that are connected or being dialled.
+func (e *Engine) Peers() []*Peer { return e.peers.appendTo(nil) }
+
+// Pending lists the Ops in flight, apart from receives that wait for a match.
+func (e *Engine) Pending() (ops []*Op) {
+	for _, p := range e.Peers() {
+		if s := p.session; s != nil {
+			ops = append(ops, s.started()...)
+			for _, m := range inOrder(s.announced) {
+				if m.taker != nil {
+					ops = append(ops, m.taker)
+				}
+			}
+		}
+		ops = p.queue.appendTo(ops)
+	}
+	return ops
+}
+
+// started lists the sends and accesses that have left the queue, oldest first.
+func (s *Session) started() []*Op {
+	ops := s.unacked.appendTo(inOrder(s.pending))
+	slices.SortFunc(ops, func(a, b *Op) int { return cmp.Compare(a.order, b.order) })
+	for n := s.copies.head; n != nil; n = n.next {
+		if n.item.state == copying {
+			ops = append(ops, n.item)
+		}
+	}
+	return ops
+}
+
+// Close closes every peer with err, and takes no new ones. The caller closes
+// the Queue if it is not shared, and polls until Drained or its patience ends.
+func (e *Engine) Close(err error) {
+	e.closed = err
+	for _, p := range e.Peers() {
+		p.Close(err)
+	}
+}
+
+// Drained reports whether a closed Engine has nothing left to deliver.
+func (e *Engine) Drained() bool { return e.peers.head == nil }
+
+// Abort drops every connection of a closed Engine at once.
+func (e *Engine) Abort() {
+	for _, p := range e.Peers() {
+		p.Fail(e.closed)
+	}
+	for _, s := range e.attached.appendTo(nil) {
+		s.end(nil)
+	}
+}

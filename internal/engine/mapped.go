@@ -1,0 +1,216 @@
+package engine
+
+import (
+	"github.com/weft/weft/internal/atomics"
+	"github.com/weft/weft/internal/mem"
+	"github.com/weft/weft/internal/wire"
+)
+
+// The first access to a region with a Segment goes by frames, and brings back a
+// descriptor. Later ones are loads, stores and CPU atomics on the mapping,
+// between two looks at its revoked flag. Whatever the mapping would refuse goes
+// by frames too, so that errors have one source.
+
+// maxMapped bounds a session's mappings, well below the kernel's 65,530 for a
+// process. Further regions are reached by frames.
+const maxMapped = 8192
+
+type mapping struct {
+	key, base uint64
+	rights    Rights
+	segment   *mem.Segment
+}
+
+// share lets the peer map r, where that gives it no more than frames would.
+func (s *Session) share(r *Region) {
+	e := s.engine
+	if r.Segment == nil || s.sharer == nil || r.Segment.Fd() < 0 || r.Events || e.events ||
+		r.Rights&RightRead == 0 || r.Rights&e.denied != 0 || len(s.shared) >= maxMapped {
+		return
+	}
+	if _, ok := s.shared[r]; !ok && s.sharer.SendFile(r.Segment.Fd()) {
+		put(&s.shared, r, struct{}{})
+		s.send(&wire.Control{Kind: wire.KindMap, Code: uint8(r.Rights), Words: [3]uint64{r.Key, r.Base, uint64(r.size)}})
+	}
+}
+
+func (s *Session) onMap(c *wire.Control) error {
+	if s.sharer == nil || len(s.mapped) >= maxMapped {
+		return violation("it offered a mapping that this link cannot take")
+	}
+	m := &mapping{key: c.Words[0], base: c.Words[1], rights: Rights(c.Code)}
+	s.unmap(m.key)
+	if fd := s.sharer.TakeFile(); fd >= 0 {
+		var err error
+		if m.segment, err = mem.MapSegment(fd, int64(c.Words[2]), m.rights&RightWrite != 0); err == nil {
+			put(&s.mapped, m.key, m)
+		}
+	}
+	return nil
+}
+
+func (s *Session) unmap(key uint64) {
+	m := s.mapped[key]
+	if m == nil {
+		return
+	}
+	for _, op := range s.copies.appendTo(nil) {
+		if op.state == copying && op.Key == key {
+			s.finish(op, refusal(wire.NoRegion, key, op.Address, op.Len))
+			s.retry = true
+		}
+	}
+	delete(s.mapped, key)
+	s.recent = nil
+	m.segment.Close()
+}
+
+// direct returns the mapped bytes of an access that may run now, or no segment.
+func (s *Session) direct(flags Flags, need Rights, key, address uint64, n int64) ([]byte, *mem.Segment) {
+	m := s.recent
+	if m == nil || m.key != key {
+		if m = s.mapped[key]; m == nil {
+			return nil, nil
+		}
+		s.recent = m
+	}
+	if flags&(HasData|AfterAccess|AfterSends) != 0 &&
+		(flags&HasData != 0 || flags&AfterAccess != 0 && s.requests+s.streamed > 0 || flags&AfterSends != 0 && s.acked < s.sent) {
+		return nil, nil
+	}
+	off, status := locate(m.rights, need, m.base, int64(len(m.segment.Bytes)), address, n)
+	// A cancelled access may still land, and must not undo a later one.
+	if status != wire.OK || s.abandoned > 0 || m.segment.Revoked() {
+		return nil, nil
+	}
+	return m.segment.Bytes[off : off+n], m.segment
+}
+
+// idle returns the session if an operation without an Op may pass the queue.
+func (p *Peer) idle(flags Flags) *Session {
+	if p.queue.head != nil || flags&Fence != 0 {
+		return nil
+	}
+	return p.session
+}
+
+// TryRead reads a mapped region with no Op. If it returns false, the caller
+// posts one. flags are the Op's that it would post.
+func (p *Peer) TryRead(flags Flags, key, address uint64, buf []byte) bool {
+	s := p.idle(flags)
+	if s == nil || len(buf) > quantum {
+		return false
+	}
+	bytes, segment := s.direct(flags, RightRead, key, address, int64(len(buf)))
+	if segment == nil {
+		return false
+	}
+	copy(buf, bytes)
+	mem.LoadFence()
+	if segment.Revoked() {
+		return false
+	}
+	p.count(Read, int64(len(buf)))
+	return true
+}
+
+// TryWrite is TryRead for a write.
+func (p *Peer) TryWrite(flags Flags, key, address uint64, data []byte) bool {
+	s := p.idle(flags)
+	if s == nil || len(data) > quantum {
+		return false
+	}
+	bytes, segment := s.direct(flags, RightWrite, key, address, int64(len(data)))
+	if segment == nil {
+		return false
+	}
+	copy(bytes, data)
+	mem.Fence()
+	if segment.Revoked() {
+		return false
+	}
+	p.count(Write, int64(len(data)))
+	return true
+}
+
+// TryFetchAdd is TryRead for adding to a 64-bit integer. It returns the old value.
+func (p *Peer) TryFetchAdd(flags Flags, key, address, delta uint64) (uint64, bool) {
+	s := p.idle(flags)
+	if s == nil {
+		return 0, false
+	}
+	bytes, segment := s.direct(flags, RightRead|RightWrite, key, address, 8)
+	if segment == nil || mem.Address(bytes)&7 != 0 {
+		return 0, false
+	}
+	old := mem.Word(bytes).Add(delta) - delta
+	if segment.Revoked() {
+		return 0, false
+	}
+	p.counts.Atomics++
+	return old, true
+}
+
+// startMapped carries out or schedules an access to a mapped region, if it may.
+func (s *Session) startMapped(op *Op) bool {
+	need := RightWrite
+	switch op.Kind {
+	case Read:
+		need = RightRead
+	case Atomic:
+		need = RightRead | RightWrite // a mapping for reading alone cannot take every CPU's atomic load
+	}
+	bytes, segment := s.direct(op.Flags, need, op.Key, op.Address, op.Len)
+	if segment == nil {
+		return false
+	}
+	if op.Kind == Atomic {
+		if op.Buffer.Far != nil || !op.Type.LockFree() || !aligned(bytes, op.Type) {
+			return false
+		}
+		op.place.leave()
+		atomics.Apply(op.Operation, op.Type, bytes, op.Buffer.Bytes, op.Compare, op.Result)
+		op.complete(s.checked(op, segment, nil))
+		return true
+	}
+	op.place.leave()
+	if op.Len <= quantum {
+		op.complete(s.checked(op, segment, op.exchange(bytes, 0)))
+		return true
+	}
+	s.streamed++
+	op.Extend().session, op.streamed, op.off, op.end = s, true, 0, op.Len
+	s.schedule(op, copying)
+	return true
+}
+
+// exchange copies between mapped bytes and op's buffer at off.
+func (op *Op) exchange(bytes []byte, off int64) error {
+	if op.Kind == Read {
+		return op.Buffer.Store(bytes, off)
+	}
+	return op.Buffer.Load(bytes, off)
+}
+
+// checked is the outcome of an access that has just left the mapping.
+func (s *Session) checked(op *Op, segment *mem.Segment, err error) error {
+	if mem.Fence(); segment.Revoked() {
+		return refusal(wire.NoRegion, op.Key, op.Address, op.Len)
+	}
+	if err == nil {
+		s.peer.count(op.Kind, op.Len)
+	}
+	return err
+}
+
+// copyMapped moves one piece of a large access to a mapped region.
+func (s *Session) copyMapped(op *Op) int64 {
+	m := s.mapped[op.Key]
+	n := min(op.end-op.off, quantum)
+	err := op.exchange(m.segment.Bytes[int64(op.Address-m.base)+op.off:][:n], op.off)
+	if op.off += n; err != nil || op.off == op.end || m.segment.Revoked() {
+		s.finish(op, s.checked(op, m.segment, err))
+		s.retry = true
+	}
+	return n
+}

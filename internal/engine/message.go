@@ -1,0 +1,98 @@
+package engine
+
+import (
+	"math/bits"
+	"sync"
+
+	"github.com/weft/weft/internal/wire"
+)
+
+// Message is a message that no receive has finished with: one that came
+// unexpected, an announcement, or one that a Peek has claimed.
+type Message struct {
+	wire.Header
+	From *Peer
+	Len  int64
+
+	bytes   []byte // the payload, or an announcement's ticket
+	session *Session
+	queue   *Queue
+	seq     uint64 // an announcement's; 0 if the payload is here
+	order   uint64 // its turn in the queue
+	taker   *Op    // the receive that is fetching it
+	gone    error  // why a claimed announcement can no longer be fetched
+	places  [4]node[Message]
+}
+
+// messages recycles Messages by the size of their bytes, in four steps to each
+// doubling so that a fifth at most is waste. The collector empties it after a flood.
+var messages [48]sync.Pool
+
+func sizeClass(n int) (class, size int) {
+	if n <= 64 {
+		return 0, 64
+	}
+	shift := bits.Len(uint(n-1)) - 3
+	step := (n-1)>>shift + 1 // 5 to 8
+	return (shift-4)*4 + step - 4, step << shift
+}
+
+// newMessage copies bytes, and holds the session's credit for them.
+func (s *Session) newMessage(h wire.Header, length int64, seq uint64, bytes []byte) *Message {
+	class, size := sizeClass(len(bytes))
+	m, ok := messages[class].Get().(*Message)
+	if !ok {
+		m = &Message{bytes: make([]byte, 0, size)}
+	}
+	q := s.peer.engine.queue
+	q.turn++
+	m.Header, m.From, m.Len, m.session, m.queue, m.order = h, s.peer, length, s, q, q.turn
+	m.seq, m.bytes = seq, append(m.bytes, bytes...)
+	s.hold(m.cost())
+	return m
+}
+
+func (m *Message) cost() int64 {
+	if m.seq != 0 {
+		return wire.Overhead
+	}
+	return m.Len + wire.Overhead
+}
+
+func (m *Message) free() {
+	s, cost := m.session, m.cost()
+	if m.seq != 0 {
+		delete(s.announced, m.seq)
+	}
+	class, _ := sizeClass(cap(m.bytes))
+	*m = Message{bytes: m.bytes[:0]}
+	messages[class].Put(m)
+	s.release(cost)
+}
+
+// Claim takes a message that Queue.Peek returned out of matching. It is then
+// the caller's, to Discard, Unclaim or receive as Op.Claimed.
+func (m *Message) Claim() {
+	for i := range m.places {
+		m.places[i].leave()
+	}
+}
+
+// Discard drops a message that is claimed or was just peeked at. Its sender
+// sees it as received.
+func (m *Message) Discard() {
+	m.Claim()
+	if m.seq != 0 && m.gone == nil {
+		m.session.control(wire.KindDone, 0, m.seq)
+	}
+	m.free()
+}
+
+// Unclaim puts a claimed message back in its turn.
+func (m *Message) Unclaim() {
+	if m.gone != nil {
+		m.free()
+		return
+	}
+	m.queue.offer(m)
+}

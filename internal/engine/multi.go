@@ -1,0 +1,55 @@
+package engine
+
+import "github.com/weft/weft/internal/wire"
+
+// carve gives a message of n bytes the next part of a Multi receive's buffer. It
+// returns no part if the message would fit a fresh buffer better, and reports
+// whether the receive takes more.
+func (op *Op) carve(s *Session, n int64) (part *Op, open bool) {
+	rest := op.Extend().Buffer.Bytes[op.off:]
+	if n > int64(len(rest)) && op.off > 0 {
+		op.endReceive(nil)
+		return nil, false
+	}
+	n = min(n, int64(len(rest)))
+	part = op.pool.Get().Extend()
+	part.Kind, part.Space, part.Note, part.Context, part.Sink = Recv, op.Space, op.Note, op.Context, op.Sink
+	part.Buffer.Bytes, part.Address, part.parent = rest[:n], uint64(op.off), op
+	// Nobody reserved a completion for the part, so it holds its sender's credit.
+	part.charged = s
+	s.hold(wire.Overhead)
+	op.parts++
+	op.off += n
+	if int64(len(rest))-n < max(op.Least, 1) {
+		op.endReceive(nil)
+		return part, false
+	}
+	return part, true
+}
+
+// endReceive completes a receive with err, in the order that Multi needs.
+func (op *Op) endReceive(err error) {
+	if op.state == posted {
+		op.unpost()
+	}
+	if !op.unusual {
+		op.complete(err)
+		return
+	}
+	if op.parts > 0 {
+		op.state, op.Err = draining, err
+		return
+	}
+	parent := op.parent
+	op.complete(err)
+	if parent != nil {
+		parent.partEnded()
+	}
+}
+
+func (op *Op) partEnded() {
+	op.parts--
+	if op.parts == 0 && op.state == draining {
+		op.complete(op.Err)
+	}
+}

@@ -1,0 +1,229 @@
+package engine
+
+import (
+	"github.com/weft/weft/internal/atomics"
+	"github.com/weft/weft/internal/mem"
+	"github.com/weft/weft/internal/wire"
+)
+
+// Kind is what an Op does.
+type Kind uint8
+
+// The kinds. The remote ones are a peer's accesses, which Owner.Remote reports.
+const (
+	Send Kind = iota
+	Recv
+	Write
+	Read
+	Atomic
+	RemoteWrite
+	RemoteRead
+	RemoteAtomic
+)
+
+// Flags modify an Op.
+type Flags uint16
+
+// The flags.
+const (
+	// HasData says that Data goes to the peer's completion, or came from the peer.
+	HasData Flags = 1 << iota
+	// Inject frees the buffer, of at most MaxInject bytes, when Post returns. The
+	// operation then leaves even if the endpoint closes first.
+	Inject
+	// Delivered completes a send only once the peer's engine has taken it in.
+	// Without it a send completes when its buffer is free. Writes, reads and
+	// atomics always complete on their effect at the target.
+	Delivered
+	// Matched completes a send only once it lies in a receive's buffer.
+	Matched
+	// Fence holds this and later operations back until all earlier ones to the
+	// peer have completed and been delivered.
+	Fence
+	// AfterAccess orders an operation after the earlier writes, reads and atomics.
+	AfterAccess
+	// AfterSends orders an access after the matching of earlier sends.
+	AfterSends
+	// Peek makes a receive wait for a message and claim it, in Op.Claimed,
+	// without taking its bytes.
+	Peek
+	// Multi lets a receive take many messages. Each completes as an Op of its
+	// own, with this one's Context, Note and Sink and its place in Address. This
+	// Op, the only one with Multi, completes after them, when fewer than Least
+	// bytes remain, the next message does not fit, or it is cancelled.
+	Multi
+	// Fetched marks a RemoteAtomic that returned the old values.
+	Fetched
+)
+
+// MaxInject is the most that an Op with Inject carries.
+const MaxInject = 4 << 10
+
+// Sink is where an Op goes when it ends, exactly once. Complete runs inside the
+// engine: it may queue the Op or Free it, but must not post or cancel.
+type Sink interface{ Complete(op *Op) }
+
+// Op is one operation. Take it from a Pool, fill in what its kind needs, post
+// it, and Free it after its Sink has had it.
+type Op struct {
+	Kind  Kind
+	Space wire.Space
+	Flags Flags
+	Note  uint32 // the poster's own
+	// Peer is the target. On a receive it is the only source to accept, or nil,
+	// and after success or truncation the source.
+	Peer    *Peer
+	Tag     uint64 // after a receive, the message's
+	Ignore  uint64 // the tag bits that a receive does not compare
+	Data    uint64
+	Buffer  mem.Buffer // for an atomic, the operands
+	Context uint64     // the poster's own
+	Sink    Sink
+
+	// Len is the length of the message as sent, or of the access.
+	Len int64
+	// Err is nil, or wraps a kind of fault, or is what Cancel was given.
+	Err error
+
+	next    *Op // in a Pool or in Completions
+	pool    *Pool
+	place   node[Op] // in a peer's queue, a receive chain, or a session's work or unacked
+	order   uint64   // a receive's turn, or a request's sequence number
+	state   state
+	unusual bool // whether the engine has used Extra
+
+	Key     uint64
+	Address uint64 // in the region; for a message of a Multi receive, in its buffer
+	*Extra
+}
+
+// Extra is the part of an Op that plain small messages never touch, and so never
+// have to clear. Call Op.Extend before setting any of it.
+type Extra struct {
+	Operation atomics.Op
+	Type      atomics.Type
+	Compare   []byte // for an atomic that compares
+	Result    []byte // for an atomic that fetches
+	Least     int64  // see Multi
+	// Claimed is the result of a Peek. Set on a receive, it is the message to
+	// take, with no matching.
+	Claimed *Message
+	Region  *Region // of a remote access
+
+	bySource node[Op] // a directed receive, in its peer's list
+	queue    *Queue   // to which a matched receive returns if its message is withdrawn
+	session  *Session // that the Op is in flight on
+	charged  *Session // whose credit the Op holds until it is freed
+	message  *Message // the announcement that a receive has matched
+	parent   *Op      // the Multi receive that this is part of
+	parts    int      // a Multi receive's unfinished messages
+	transfer uint64   // the id under which bytes stream
+	off, end int64    // the bytes of Buffer that have yet to move
+	streamed bool     // an access that takes several steps
+	offered  bool     // a send that the peer may pull
+	vector   mem.Vector
+	copied   []byte // an injected Op's own bytes
+}
+
+type state uint8
+
+const (
+	idle      state = iota
+	queued          // waits for a connection, credit, room or a fence
+	posted          // a receive waits for a match
+	draining        // a Multi receive waits for its last messages
+	awaiting        // waits for the peer's Ack, Fetch, Done or Reply
+	streaming       // hands its bytes to the link
+	landing         // takes its bytes from the link
+	pulling         // copies its bytes from the sender
+	copying         // copies its bytes to or from a mapped region
+)
+
+// Extend makes the fields of Extra ready to be set.
+func (op *Op) Extend() *Op {
+	op.unusual = true
+	return op
+}
+
+// SetVector makes the Op's buffer the concatenation of parts, and copies the list.
+func (op *Op) SetVector(parts [][]byte) {
+	if len(parts) == 1 {
+		op.Buffer = mem.Buffer{Bytes: parts[0]}
+		return
+	}
+	op.Extend().vector.Reset(parts)
+	op.Buffer = mem.Buffer{Far: &op.vector}
+}
+
+func (op *Op) complete(err error) {
+	op.state, op.Err = idle, err
+	op.Sink.Complete(op)
+}
+
+// Pool recycles Ops under one progress group's lock. The zero value is ready.
+type Pool struct {
+	free *Op
+	size int
+}
+
+// poolLimit trades the memory kept after a burst for allocations in the next.
+const poolLimit = 16 << 10
+
+// Get returns a cleared Op.
+func (p *Pool) Get() *Op {
+	op := p.free
+	if op == nil {
+		return &Op{pool: p, Extra: new(Extra)}
+	}
+	p.free = op.next
+	p.size--
+	return op
+}
+
+// Free returns an Op that is not in flight to its Pool.
+func (op *Op) Free() {
+	p, extra := op.pool, op.Extra
+	if op.unusual {
+		extra.reset()
+	}
+	*op = Op{}
+	if p.size < poolLimit {
+		op.pool, op.Extra, op.next = p, extra, p.free
+		p.free = op
+		p.size++
+	}
+}
+
+func (x *Extra) reset() {
+	if x.charged != nil {
+		x.charged.release(wire.Overhead)
+	}
+	x.vector.Reset(nil)
+	*x = Extra{vector: x.vector, copied: x.copied[:0]}
+}
+
+// Completions is a queue of Ops that have ended. The zero value is empty.
+type Completions struct{ head, tail *Op }
+
+// Push adds op at the end.
+func (c *Completions) Push(op *Op) {
+	op.next = nil
+	if c.head == nil {
+		c.head = op
+	} else {
+		c.tail.next = op
+	}
+	c.tail = op
+}
+
+// First returns the oldest Op, or nil.
+func (c *Completions) First() *Op { return c.head }
+
+// Pop removes and returns the oldest Op, or nil.
+func (c *Completions) Pop() *Op {
+	op := c.head
+	if op != nil {
+		c.head = op.next
+	}
+	return op
+}

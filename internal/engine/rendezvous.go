@@ -1,0 +1,185 @@
+package engine
+
+import (
+	"fmt"
+
+	"github.com/weft/weft/internal/fault"
+	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/wire"
+)
+
+// A large message is announced, and its bytes stay with the sender until a
+// receive has all that it wants of them and says Done. So either side can give
+// up at any point and lose nothing: a cancelled receive puts the announcement
+// back, and a withdrawn message puts the receive back.
+
+var errWithdrawn = fmt.Errorf("%w: the sender withdrew the message", fault.Canceled)
+
+func (s *Session) announce(op *Op) bool {
+	if !s.afford(wire.Overhead) {
+		return false
+	}
+	a := wire.Announce{Header: op.header(), Len: op.Len}
+	if s.puller != nil {
+		a.Ticket = s.puller.Offer(s.engine.ticket[:0], op.Buffer)
+	}
+	frame := s.reserve(wire.AnnounceSize + len(a.Ticket))
+	if frame == nil {
+		return false
+	}
+	a.Put(frame)
+	s.commit(op, wire.Overhead)
+	op.Extend().offered = len(a.Ticket) > 0
+	s.await(op)
+	return true
+}
+
+func (s *Session) onAnnounce(frame []byte) error {
+	var a wire.Announce
+	if err := a.Parse(frame); err != nil {
+		return err
+	}
+	if len(a.Ticket) > link.MaxTicket {
+		return violation("its ticket has %d bytes", len(a.Ticket))
+	}
+	s.received++
+	if err := s.spend(wire.Overhead); err != nil || s.state != open {
+		return err
+	}
+	m := s.newMessage(a.Header, a.Len, s.received, a.Ticket)
+	put(&s.announced, m.seq, m)
+	m.queue.offer(m)
+	return nil
+}
+
+// fetch starts moving an announced message into op.
+func (s *Session) fetch(m *Message, op *Op) {
+	m.taker = op
+	op.Extend().message, op.session = m, s
+	op.off, op.end = 0, min(m.Len, op.Buffer.Len())
+	switch {
+	case op.end == 0:
+		s.fetched(op, nil)
+	case s.puller != nil && len(m.bytes) > 0:
+		s.schedule(op, pulling)
+	default:
+		s.askForStream(op)
+	}
+}
+
+func (s *Session) askForStream(op *Op) {
+	s.fetches++
+	op.off = 0
+	s.expect(op, wire.Transfer(wire.OfMessage, s.fetches))
+	s.send(&wire.Control{Kind: wire.KindFetch, Words: [3]uint64{op.message.seq, s.fetches, uint64(op.end)}})
+}
+
+// pull copies one piece of a message from the sender's memory.
+func (s *Session) pull(op *Op) int64 {
+	n := s.puller.Pull(op.Buffer, op.off, op.end, op.message.bytes)
+	if op.off += n; n == 0 {
+		op.place.leave()
+		s.askForStream(op)
+	} else if op.off == op.end {
+		s.fetched(op, nil)
+	}
+	return n
+}
+
+// fetched ends a receive that has its bytes, or whose memory failed.
+func (s *Session) fetched(op *Op, err error) {
+	m := op.message
+	err = op.halt(err)
+	s.peer.counts.Received++
+	s.peer.counts.ReceivedBytes += uint64(op.end)
+	op.describe(m.From, m.Header, m.Len)
+	op.Claimed = nil
+	m.Discard()
+	op.endReceive(op.outcome(err))
+}
+
+// abandonFetch cancels a receive that is fetching. The message goes back to
+// whoever claimed it, or else to its place in the queue.
+func (s *Session) abandonFetch(op *Op, err error) {
+	m, claimed := op.message, op.Claimed != nil
+	if op.state == landing {
+		s.send(&wire.Control{Kind: wire.KindFetch, Words: [3]uint64{m.seq}})
+	}
+	m.taker = nil
+	op.endReceive(op.halt(err))
+	if !claimed {
+		m.Unclaim()
+	}
+}
+
+// forget drops an announcement whose bytes will never come. It returns the
+// receive that was fetching it, if that must go back to its queue.
+func (m *Message) forget(why error) *Op {
+	op, q := m.taker, m.queue
+	if op == nil {
+		if m.places[0].list == nil { // claimed: its holder finds out
+			m.gone = why
+			delete(m.session.announced, m.seq)
+			return nil
+		}
+		m.Claim()
+		m.free()
+		return nil
+	}
+	_ = op.halt(nil) // the bytes so far are of no use
+	m.free()
+	switch {
+	case op.Claimed != nil:
+		op.Claimed = nil
+		op.complete(why)
+	case op.parent != nil:
+		parent := op.parent
+		op.Free()
+		parent.partEnded()
+	default:
+		op.queue, op.message, op.session = q, nil, nil
+		return op
+	}
+	return nil
+}
+
+func (s *Session) onFetch(seq, transfer, length uint64) error {
+	op := s.pending[seq]
+	if op == nil {
+		return nil // withdrawn
+	}
+	if op.Kind != Send || length > uint64(op.Len) {
+		return violation("it fetched %d bytes of request %d, which has no such message", length, seq)
+	}
+	op.place.leave()
+	op.state = awaiting
+	if length > 0 {
+		op.transfer, op.off, op.end = wire.Transfer(wire.OfMessage, transfer), 0, int64(length)
+		s.schedule(op, streaming)
+	}
+	return nil
+}
+
+func (s *Session) onDone(seq uint64) error {
+	op := s.pending[seq]
+	if op == nil {
+		return nil // withdrawn
+	}
+	if op.Kind != Send {
+		return violation("it received request %d, which is no message", seq)
+	}
+	s.peer.counts.Sent++
+	s.peer.counts.SentBytes += uint64(op.Len)
+	s.finish(op, nil)
+	return nil
+}
+
+func (s *Session) onWithdraw(seq uint64) {
+	if m := s.announced[seq]; m != nil {
+		if op := m.forget(errWithdrawn); op != nil {
+			op.queue.enter(op)
+		}
+	} else if op := s.serving[seq]; op != nil {
+		s.served(op, wire.Withdrawn)
+	}
+}

@@ -1,0 +1,313 @@
+package engine
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/weft/weft/internal/fault"
+	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/wire"
+)
+
+// Session is the protocol on one Conn. A Driver calls its exported methods.
+type Session struct {
+	conn      link.Conn
+	peer      *Peer // nil until the connection is welcomed
+	engine    *Engine
+	watcher   Watcher
+	state     sessionState
+	quiet     bool // the Driver need not hear of writes
+	polling   bool
+	unflushed bool
+	full      bool // the link refused a write
+	retry     bool // the queue may move, for a reason other than a frame
+	syncing   bool // a Sync is unanswered
+	eager     int  // the longest message to send unannounced now
+
+	sent, acked      uint64 // our requests
+	received, ackDue uint64 // the peer's
+	credits
+
+	backlog []byte // control frames that found no room, each after its length
+	owed    int    // how much of the backlog the peer's frames caused
+
+	unacked   list[Op]
+	streams   list[Op]
+	copies    list[Op]
+	pending   map[uint64]*Op // announcements and accesses, by sequence number
+	requests  int            // accesses with no Reply yet
+	abandoned int            // those of them that were cancelled
+	streamed  int            // accesses in flight that later frames could pass
+	announced map[uint64]*Message
+	serving   map[uint64]*Op // the peer's streamed accesses
+	landings  map[uint64]*Op
+	landing   *Op // the last one used
+	fetches   uint64
+
+	mapped   map[uint64]*mapping // the peer's regions, by key
+	recent   *mapping
+	shared   map[*Region]struct{} // ours that it has mapped
+	puller   link.Puller
+	sharer   link.Sharer
+	traits   link.Traits
+	hello    link.Hello
+	remote   identity
+	dialler  *Peer
+	attached node[Session]
+
+	eagerLimit int
+}
+
+type sessionState uint8
+
+const (
+	open     sessionState = iota
+	greeting              // waits for the peer's Welcome
+	closing               // sends what was injected
+	parting               // has said its last, and waits for that to arrive
+	closed
+)
+
+// maxOwed bounds the answers kept for a peer that asks and does not read. One
+// that keeps to wire.MaxRequests and its credit stays far below it.
+const maxOwed = 16 << 20
+
+func violation(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", fault.Protocol, fmt.Sprintf(format, args...))
+}
+
+// Start starts the link, as link.Conn.Start does.
+func (s *Session) Start(wake func()) link.Traits {
+	s.traits = s.conn.Start(wake)
+	return s.traits
+}
+
+// SetQuiet says whether the Driver can do without Watcher.Wrote.
+func (s *Session) SetQuiet(quiet bool) { s.quiet = quiet }
+
+func (s *Session) wrote() {
+	if !s.quiet {
+		s.tell()
+	}
+}
+
+func (s *Session) tell() {
+	s.unflushed = true
+	if !s.polling && s.state != closed {
+		s.watcher.Wrote()
+	}
+}
+
+// Flush sends what was written.
+func (s *Session) Flush() {
+	if s.unflushed && s.state != closed {
+		s.unflushed = false
+		s.conn.Flush()
+	}
+}
+
+// Poll takes in what has arrived, sends what can leave, and reports whether
+// anything moved. ready is passed to the link.
+func (s *Session) Poll(ready bool) bool {
+	if s.state == closed {
+		return false
+	}
+	s.polling = true
+	kept := len(s.backlog)
+	moved, err := s.conn.Poll(s, ready)
+	if err == nil && (s.ackDue != 0 || s.full || s.retry || s.state != open || s.streams.head != nil || s.copies.head != nil || s.peer.queue.head != nil) {
+		if s.owed += len(s.backlog) - kept; s.owed > maxOwed {
+			err = violation("it asks without reading the answers")
+		}
+		moved = s.pump() || moved
+	}
+	if err != nil {
+		s.end(err)
+		return true
+	}
+	s.polling = false
+	if s.unflushed {
+		s.Flush()
+	}
+	if s.state == parting && len(s.backlog) == 0 && s.conn.Drained() {
+		s.end(nil)
+		return true
+	}
+	return moved
+}
+
+// pump writes whatever was waiting: answers, then requests, then bulk data.
+func (s *Session) pump() (moved bool) {
+	s.full, s.retry = false, false
+	moved = s.sendBacklog()
+	s.acknowledge()
+	if s.state == open || s.state == closing {
+		for op := s.peer.queue.first(); op != nil && s.start(op); op = s.peer.queue.first() {
+			moved = true
+		}
+	}
+	if s.state == closing && s.peer.queue.head == nil {
+		s.part(&wire.Control{Kind: wire.KindGoodbye})
+		return true
+	}
+	moved = s.advance(&s.copies) || moved
+	return !s.full && s.advance(&s.streams) || moved
+}
+
+func (s *Session) acknowledge() {
+	if s.ackDue != 0 {
+		s.control(wire.KindAck, 0, s.ackDue)
+		s.ackDue = 0
+	}
+}
+
+// Arm prepares for a time with no Poll, as link.Conn.Arm does.
+func (s *Session) Arm() link.Wait {
+	if s.state == closed {
+		return link.Wait{After: link.Forever}
+	}
+	s.Flush()
+	if s.copies.head != nil || s.retry || !s.full && s.streams.head != nil {
+		return link.Wait{}
+	}
+	wait := s.conn.Arm(s.full)
+	if s.state == parting {
+		wait.After = min(wait.After, 2*time.Millisecond) // no event says that a link has drained
+	}
+	return wait
+}
+
+// Frame implements link.Receiver.
+func (s *Session) Frame(frame []byte) error {
+	if len(frame) == 0 {
+		return violation("it sent an empty frame")
+	}
+	kind := wire.Kind(frame[0])
+	switch {
+	case s.peer == nil:
+		return s.onGreeting(kind, frame)
+	case kind == wire.KindMessage:
+		return s.onMessage(frame)
+	case kind == wire.KindAnnounce:
+		return s.onAnnounce(frame)
+	case kind == wire.KindWrite || kind == wire.KindRead || kind == wire.KindAtomic:
+		return s.onAccess(kind, frame)
+	case kind.IsControl():
+		return s.onControl(kind, frame)
+	}
+	return violation("it sent a frame of unknown kind %d", kind)
+}
+
+var errGoodbye = errors.New("it closed the connection")
+
+func (s *Session) onControl(kind wire.Kind, frame []byte) error {
+	var c wire.Control
+	if err := c.Parse(kind, frame); err != nil {
+		return err
+	}
+	word := c.Words[0]
+	switch kind {
+	case wire.KindReply:
+		return s.onReply(word, wire.Status(c.Code), c.Payload)
+	case wire.KindFetch:
+		return s.onFetch(word, c.Words[1], c.Words[2])
+	case wire.KindDone:
+		return s.onDone(word)
+	case wire.KindWithdraw:
+		s.onWithdraw(word)
+	case wire.KindAck:
+		return s.onAck(word)
+	case wire.KindSync:
+		if s.state == open {
+			s.ackDue = s.received
+		}
+	case wire.KindCredit:
+		return s.onCredit(word, c.Code == wire.Tight)
+	case wire.KindWant:
+		return s.onWant(word)
+	case wire.KindRecall:
+		s.onRecall()
+	case wire.KindReturn:
+		return s.onReturn(word)
+	case wire.KindMap:
+		return s.onMap(&c)
+	case wire.KindUnmap:
+		s.unmap(word)
+	case wire.KindGoodbye:
+		return errGoodbye
+	default:
+		if s.remote != s.engine.self { // an endpoint hears its own Welcome
+			return violation("it greeted us twice")
+		}
+	}
+	return nil
+}
+
+// reserve borrows room for a request.
+func (s *Session) reserve(n int) []byte {
+	frame := s.conn.Reserve(n)
+	if frame == nil {
+		s.full = true
+	}
+	return frame
+}
+
+// commit sends op's request, numbers it, and takes it off the peer's queue.
+func (s *Session) commit(op *Op, cost int64) {
+	s.conn.Commit()
+	s.credit -= cost
+	s.sent++
+	op.order = s.sent
+	op.place.leave()
+	s.wrote()
+}
+
+// control sends a control frame of at most one word.
+func (s *Session) control(kind wire.Kind, code uint8, word uint64) {
+	s.send(&wire.Control{Kind: kind, Code: code, Words: [3]uint64{word}})
+}
+
+// send never refuses a control frame, so that a link can always be drained.
+func (s *Session) send(c *wire.Control) {
+	if s.state >= parting {
+		return
+	}
+	size := c.Size()
+	if len(s.backlog) == 0 {
+		if frame := s.conn.Reserve(size); frame != nil {
+			c.Put(frame)
+			s.conn.Commit()
+			s.wrote()
+			return
+		}
+	}
+	at := len(s.backlog) + 2
+	s.backlog = slices.Grow(binary.LittleEndian.AppendUint16(s.backlog, uint16(size)), size)[:at+size]
+	c.Put(s.backlog[at:])
+	s.full = true
+	s.wrote()
+}
+
+func (s *Session) sendBacklog() (moved bool) {
+	rest := s.backlog
+	for len(rest) > 0 {
+		size := int(binary.LittleEndian.Uint16(rest))
+		frame := s.reserve(size)
+		if frame == nil {
+			break
+		}
+		copy(frame, rest[2:2+size])
+		s.conn.Commit()
+		rest, moved, s.unflushed = rest[2+size:], true, true
+	}
+	if len(rest) == 0 && cap(s.backlog) <= 16<<10 {
+		rest = s.backlog[:0]
+	} else if len(rest) == 0 {
+		rest = nil
+	}
+	s.backlog, s.owed = rest, min(s.owed, len(rest))
+	return moved
+}

@@ -1,0 +1,191 @@
+package engine
+
+import (
+	"github.com/weft/weft/internal/atomics"
+	"github.com/weft/weft/internal/mem"
+	"github.com/weft/weft/internal/wire"
+)
+
+// onAccess carries out a peer's write, read or atomic. Each gets one Reply.
+func (s *Session) onAccess(kind wire.Kind, frame []byte) error {
+	var a wire.Access
+	if err := a.Parse(kind, frame); err != nil {
+		return err
+	}
+	s.received++
+	hasData := a.Flags&wire.HasData != 0 && kind != wire.KindRead
+	if hasData {
+		if err := s.spend(wire.Overhead); err != nil {
+			return err
+		}
+	}
+	if s.state != open {
+		return nil
+	}
+	if len(s.serving) >= wire.MaxRequests {
+		return violation("it has more than %d accesses in flight", wire.MaxRequests)
+	}
+	e := s.engine
+	op := e.Pool.Get().Extend()
+	op.Peer, op.Key, op.Address, op.Len, op.order, op.session = s.peer, a.Key, a.Address, a.Len, s.received, s
+	if hasData { // its completion holds the credit until the application has read it
+		op.Flags, op.Data, op.charged = HasData, a.Data, s
+		s.hold(wire.Overhead)
+	}
+	need := RightRead | RightWrite
+	switch kind {
+	case wire.KindWrite:
+		op.Kind, need = RemoteWrite, RightWrite
+	case wire.KindRead:
+		op.Kind, need = RemoteRead, RightRead
+	default:
+		op.Kind, op.Operation, op.Type = RemoteAtomic, atomics.Op(a.Op), atomics.Type(a.Type)
+		if a.Flags&wire.Fetching != 0 {
+			op.Flags |= Fetched
+		}
+		if !atomics.Valid(op.Operation, op.Type) {
+			s.served(op, wire.Unsupported)
+			return nil
+		}
+		need = atomicRights(op.Operation, op.Flags&Fetched != 0)
+	}
+	status := wire.NoRegion
+	if op.Region = e.regions.find(a.Key); op.Region != nil {
+		op.off, status = locate(op.Region.Rights&^e.denied, need, op.Region.Base, op.Region.size, a.Address, a.Len)
+	}
+	if status != wire.OK {
+		s.served(op, status)
+		return nil
+	}
+	op.end = op.off + a.Len
+	op.Region.open(op)
+	s.share(op.Region)
+	if kind == wire.KindAtomic {
+		return s.serveAtomic(op, a.Payload)
+	}
+	s.serve(op, a.Payload)
+	return nil
+}
+
+// atomicRights is what an atomic needs: to read if it fetches, to write if it can change.
+func atomicRights(operation atomics.Op, fetching bool) (need Rights) {
+	if fetching {
+		need = RightRead
+	}
+	if operation.Writes() {
+		need |= RightWrite
+	}
+	return need
+}
+
+// locate checks an access against a region, and returns its offset there.
+func locate(granted, need Rights, base uint64, size int64, address uint64, n int64) (int64, wire.Status) {
+	if need&^granted != 0 {
+		return 0, wire.NoRight
+	}
+	off := address - base
+	if address < base || off > uint64(size) || n > size-int64(off) {
+		return 0, wire.OutOfBounds
+	}
+	return int64(off), wire.OK
+}
+
+func (s *Session) serve(op *Op, payload []byte) {
+	switch {
+	case op.Kind == RemoteWrite && int64(len(payload)) == op.Len:
+		s.answer(op, nil, op.Buffer.Store(payload, op.off))
+	case op.Kind == RemoteWrite:
+		put(&s.serving, op.order, op)
+		s.expect(op, wire.Transfer(wire.OfWrite, op.order))
+	case op.Len <= wire.MaxInline:
+		bytes, err := s.engine.contiguous(&op.Buffer, op.off, op.Len)
+		s.answer(op, bytes, err)
+	default:
+		put(&s.serving, op.order, op)
+		op.transfer = wire.Transfer(wire.OfRead, op.order)
+		s.schedule(op, streaming)
+	}
+}
+
+func (s *Session) serveAtomic(op *Op, payload []byte) error {
+	n := int(op.Len)
+	var operand, compare, result []byte
+	expected := 0
+	if op.Operation.Writes() {
+		expected = n
+	}
+	if op.Operation.Compares() {
+		expected = 2 * n
+	}
+	if len(payload) != expected || n%op.Type.Size() != 0 {
+		op.Free()
+		return violation("its atomic on %d bytes has %d bytes of operands", n, len(payload))
+	}
+	if op.Region.Device != nil {
+		s.served(op, wire.Unsupported)
+		return nil
+	}
+	if op.Flags&Fetched != 0 {
+		result = s.engine.scratch(n)
+	}
+	if op.Operation.Writes() {
+		operand = payload[:n]
+	}
+	if op.Operation.Compares() {
+		compare = payload[n:]
+	}
+	// A vectored region may split the values. Check every run before changing any.
+	for _, apply := range [...]bool{false, true} {
+		for at := 0; at < n; {
+			run, _ := op.Buffer.Sink(op.off+int64(at), int64(n-at)) // host memory does not fail
+			if !aligned(run, op.Type) {
+				s.served(op, wire.Misaligned)
+				return nil
+			}
+			if apply {
+				atomics.Apply(op.Operation, op.Type, run, window(operand, at, run), window(compare, at, run), window(result, at, run))
+			}
+			at += len(run)
+		}
+	}
+	s.answer(op, result, nil)
+	return nil
+}
+
+func aligned(run []byte, t atomics.Type) bool {
+	return mem.Address(run)&uintptr(t.Align()-1) == 0 && len(run)&(t.Size()-1) == 0
+}
+
+// window returns the part of values that goes with the run that starts at byte at.
+func window(values []byte, at int, run []byte) []byte {
+	if values == nil {
+		return nil
+	}
+	return values[at : at+len(run)]
+}
+
+// served ends a peer's access that returns no bytes in its Reply.
+func (s *Session) served(op *Op, status wire.Status) {
+	delete(s.serving, op.order)
+	err := op.halt(nil)
+	if status == wire.OK {
+		s.answer(op, nil, err)
+		return
+	}
+	s.control(wire.KindReply, uint8(status), op.order)
+	op.Free()
+}
+
+// answer ends a peer's access that was allowed. err is the memory's failure.
+func (s *Session) answer(op *Op, payload []byte, err error) {
+	if err != nil {
+		s.served(op, wire.DeviceFailed)
+		return
+	}
+	s.send(&wire.Control{Kind: wire.KindReply, Words: [3]uint64{op.order}, Payload: payload})
+	if op.Flags&HasData != 0 || s.engine.events || op.Region.Events {
+		s.engine.owner.Remote(op)
+	} else {
+		op.Free()
+	}
+}

@@ -1,0 +1,167 @@
+package engine
+
+import (
+	"github.com/weft/weft/internal/mem"
+	"github.com/weft/weft/internal/wire"
+)
+
+// quantum is how many bulk bytes a session moves before it polls again and lets
+// the next transfer have a turn. More saves little, and delays small messages.
+const quantum = 256 << 10
+
+// schedule makes op one of the session's transfers that take turns.
+func (s *Session) schedule(op *Op, how state) {
+	op.state = how
+	if how == streaming {
+		s.streams.push(&op.place, op)
+	} else {
+		s.copies.push(&op.place, op)
+	}
+	s.wrote()
+}
+
+// advance moves a quantum of the transfers in l, and reports whether any moved.
+func (s *Session) advance(l *list[Op]) (moved bool) {
+	for left := int64(quantum); l.head != nil; {
+		op := l.head.item
+		if left <= 0 {
+			if op.off > 0 {
+				op.place.leave()
+				l.push(&op.place, op)
+			}
+			break
+		}
+		var n int64
+		switch op.state {
+		case streaming:
+			if n = s.stream(op); n == 0 {
+				return moved
+			}
+		case pulling:
+			n = s.pull(op)
+		default:
+			n = s.copyMapped(op)
+		}
+		left, moved = left-n, true
+	}
+	return moved
+}
+
+// stream hands the link one piece of op. It returns 0 if the link is full.
+func (s *Session) stream(op *Op) int64 {
+	window, err := op.Buffer.Source(op.off, op.end-op.off)
+	if err != nil {
+		if op.Kind == RemoteRead {
+			s.served(op, wire.DeviceFailed)
+		} else {
+			op.Cancel(err)
+		}
+		return 1
+	}
+	n := int64(s.conn.Stream(op.transfer, window))
+	if n == 0 {
+		s.full = true
+		return 0
+	}
+	s.unflushed = true
+	if op.off += n; op.off == op.end {
+		if op.Kind == RemoteRead {
+			s.served(op, wire.OK)
+		} else {
+			op.place.leave()
+			op.state = awaiting
+		}
+	}
+	return n
+}
+
+// expect makes op the place where a transfer's bytes land.
+func (s *Session) expect(op *Op, transfer uint64) {
+	op.state, op.transfer = landing, transfer
+	put(&s.landings, transfer, op)
+}
+
+// Landing implements link.Receiver.
+func (s *Session) Landing(id uint64, n int) ([]byte, error) {
+	op := s.landing
+	if op == nil || op.transfer != id {
+		if op = s.landings[id]; op == nil {
+			return nil, nil // cancelled or refused
+		}
+		s.landing = op
+	}
+	if int64(n) > op.end-op.off {
+		return nil, violation("it sent %d bytes of a transfer that has %d left", n, op.end-op.off)
+	}
+	window, err := op.Buffer.Sink(op.off, int64(n))
+	if err != nil {
+		s.landed(op, err)
+		return nil, nil
+	}
+	return window, nil
+}
+
+// Landed implements link.Receiver.
+func (s *Session) Landed(n int) {
+	op := s.landing
+	op.Buffer.Filled(n)
+	if op.off += int64(n); op.off == op.end {
+		s.landed(op, nil)
+	}
+}
+
+// landed ends a landing that is whole, or whose memory failed.
+func (s *Session) landed(op *Op, err error) {
+	switch {
+	case op.Kind == Recv:
+		s.fetched(op, err)
+	case op.Kind == RemoteWrite && err == nil:
+		s.served(op, wire.OK)
+	case op.Kind == RemoteWrite:
+		s.served(op, wire.DeviceFailed)
+	case err != nil: // a read that is whole ends with its Reply
+		op.Cancel(err)
+	}
+}
+
+// halt stops all movement of op's bytes. It returns err, or else the failure of
+// the memory.
+func (op *Op) halt(err error) error {
+	op.place.leave()
+	if op.state == landing {
+		s := op.session
+		delete(s.landings, op.transfer)
+		if s.landing == op {
+			s.landing = nil
+		}
+	}
+	op.state = idle
+	if unsettled := op.Buffer.Settle(); err == nil {
+		return unsettled
+	}
+	return err
+}
+
+// contiguous returns n bytes of b in one run, valid until the next call.
+func (e *Engine) contiguous(b *mem.Buffer, off, n int64) ([]byte, error) {
+	if b.Far == nil {
+		return b.Bytes[off : off+n], nil
+	}
+	run := e.scratch(int(n))
+	return run, b.Load(run, off)
+}
+
+func (e *Engine) scratch(n int) []byte {
+	if cap(e.spare) < n {
+		e.spare = make([]byte, max(n, 2*cap(e.spare)))
+	}
+	return e.spare[:n]
+}
+
+// put adds to a map that is made on first use, since most sessions need few.
+func put[K comparable, V any](m *map[K]V, k K, v V) {
+	if *m == nil {
+		*m = make(map[K]V)
+	}
+	(*m)[k] = v
+}

@@ -1,0 +1,17 @@
+//go:build !linux
+
+package mem
+
+import "errors"
+
+// NewSegment allocates size zeroed bytes, which on this system no peer can map.
+func NewSegment(size int, _ bool) (*Segment, error) {
+	const header = 64
+	return segmentOver(make([]byte, header+size), header, -1), nil
+}
+
+// MapSegment fails: no link of this system passes descriptors.
+func MapSegment(int, int64, bool) (*Segment, error) { return nil, errors.ErrUnsupported }
+
+// Close leaves the memory to the collector.
+func (*Segment) Close() {}

@@ -1,0 +1,73 @@
+package wire
+
+// Access is a Write, Read or Atomic frame.
+type Access struct {
+	Kind     Kind
+	Flags    Flags
+	Op, Type uint8 // of an atomic
+	Key      uint64
+	Address  uint64
+	Len      int64
+	Data     uint64 // with HasData
+	// Payload is a write's bytes, or empty if they follow as a transfer; or an
+	// atomic's operands and then the values to compare with.
+	Payload []byte
+}
+
+// AccessSize is the length of an Access frame before its payload.
+const AccessSize = 40
+
+// Put writes the frame up to its payload.
+func (a *Access) Put(frame []byte) {
+	le.PutUint64(frame, uint64(a.Kind)|uint64(a.Flags)<<8|uint64(a.Op)<<16|uint64(a.Type)<<24)
+	le.PutUint64(frame[8:], a.Key)
+	le.PutUint64(frame[16:], a.Address)
+	le.PutUint64(frame[24:], uint64(a.Len))
+	le.PutUint64(frame[32:], a.Data)
+}
+
+// Parse fills a from a frame of the given kind.
+func (a *Access) Parse(kind Kind, frame []byte) error {
+	if len(frame) < AccessSize {
+		return short(kind, frame)
+	}
+	*a = Access{
+		Kind: kind, Flags: Flags(frame[1]), Op: frame[2], Type: frame[3],
+		Key: le.Uint64(frame[8:]), Address: le.Uint64(frame[16:]), Len: int64(le.Uint64(frame[24:])),
+		Data: le.Uint64(frame[32:]), Payload: frame[AccessSize:],
+	}
+	inline := int64(len(a.Payload))
+	if a.Len < 0 || kind == KindWrite && inline != 0 && inline != a.Len || kind == KindAtomic && a.Len > MaxInline {
+		return absurd(kind, a.Len)
+	}
+	return nil
+}
+
+// Status is the outcome that a Reply reports.
+type Status uint8
+
+// The outcomes.
+const (
+	OK Status = iota
+	NoRegion
+	NoRight
+	OutOfBounds
+	Misaligned
+	Unsupported
+	Withdrawn
+	DeviceFailed
+)
+
+// TransferClass says who numbered a transfer. It is the low two bits of the
+// transfer's id.
+type TransferClass uint64
+
+// The classes.
+const (
+	OfMessage TransferClass = iota // numbered by the Fetch that asked for it
+	OfWrite                        // numbered as the Write was
+	OfRead                         // numbered as the Read was
+)
+
+// Transfer returns the id under which a link streams transfer n of a class.
+func Transfer(class TransferClass, n uint64) uint64 { return n<<2 | uint64(class) }

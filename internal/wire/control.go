@@ -1,0 +1,68 @@
+package wire
+
+// Control is any frame that is not a request. Its kind decides how many of the
+// words it has, and what they and the code mean:
+//
+//	Reply     code: Status     seq                      payload: what was read or fetched
+//	Fetch                      seq, transfer, length    (length 0 stops the stream)
+//	Done                       seq
+//	Withdraw                   seq
+//	Ack                        seq
+//	Sync
+//	Credit    code: Tight      bytes
+//	Want                       bytes
+//	Recall
+//	Return                     bytes
+//	Map       code: rights     key, base, length
+//	Unmap                      key
+//	Welcome                                             payload: the application's
+//	Refuse    code: reason                              payload: the application's
+//	Goodbye
+type Control struct {
+	Kind    Kind
+	Code    uint8
+	Words   [3]uint64
+	Payload []byte
+}
+
+// Codes of Credit and Refuse.
+const (
+	Tight     = 1 // announce messages in place of sending them
+	Duplicate = 1 // the two endpoints have a connection already
+	Rejected  = 2 // the application said no
+)
+
+var words = [...]uint8{
+	KindReply: 1, KindFetch: 3, KindDone: 1, KindWithdraw: 1, KindAck: 1, KindCredit: 1,
+	KindWant: 1, KindReturn: 1, KindMap: 3, KindUnmap: 1, KindGoodbye: 0,
+}
+
+func (k Kind) controlSize() int { return 8 + 8*int(words[k]) }
+
+// Size is the length of the whole frame.
+func (c *Control) Size() int { return c.Kind.controlSize() + len(c.Payload) }
+
+// Put writes the whole frame.
+func (c *Control) Put(frame []byte) {
+	le.PutUint64(frame, uint64(c.Kind)|uint64(c.Code)<<8)
+	for i, word := range c.Words[:words[c.Kind]] {
+		le.PutUint64(frame[8+8*i:], word)
+	}
+	copy(frame[c.Kind.controlSize():], c.Payload)
+}
+
+// IsControl reports whether frames of this kind are Controls.
+func (k Kind) IsControl() bool { return k >= KindReply && k <= KindGoodbye }
+
+// Parse fills c from a frame whose kind IsControl.
+func (c *Control) Parse(kind Kind, frame []byte) error {
+	size := kind.controlSize()
+	if len(frame) < size {
+		return short(kind, frame)
+	}
+	*c = Control{Kind: kind, Code: frame[1], Payload: frame[size:]}
+	for i := range int(words[kind]) {
+		c.Words[i] = le.Uint64(frame[8+8*i:])
+	}
+	return nil
+}

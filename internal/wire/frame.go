@@ -1,0 +1,86 @@
+// Package wire holds the layouts of the engine's frames, and is the only place
+// that parses them. docs/wire.md describes the protocol.
+//
+// A frame starts with its Kind, and integers are little-endian. A parser reads
+// each field once, because a frame may lie in memory that the peer can change.
+// Frames with no payload may be longer than their layout, so that a later
+// release can add fields.
+package wire
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/weft/weft/internal/fault"
+)
+
+// Kind is a frame's first byte.
+type Kind uint8
+
+// The kinds. Message, Announce, Write, Read and Atomic are requests: each takes
+// the next sequence number of its direction, counting from 1.
+const (
+	KindMessage Kind = iota + 1
+	KindAnnounce
+	KindWrite
+	KindRead
+	KindAtomic
+	KindReply
+	KindFetch
+	KindDone
+	KindWithdraw
+	KindAck
+	KindSync
+	KindCredit
+	KindWant
+	KindRecall
+	KindReturn
+	KindMap
+	KindUnmap
+	KindWelcome
+	KindRefuse
+	KindGoodbye
+)
+
+// Flags is a request's second byte.
+type Flags uint8
+
+// The flags.
+const (
+	HasData  Flags = 1 << iota // the request carries 64 bits for the receiver's completion
+	WantAck                    // a message asks for an Ack
+	Fetching                   // an atomic asks for the old values
+)
+
+// Space keeps one user of tags apart from the others.
+type Space uint8
+
+// The spaces.
+const (
+	Tagged Space = iota
+	Untagged
+	Collective
+	Stream
+)
+
+// Limits that both sides hold each other to.
+const (
+	// Overhead is what a request costs in credit beyond its payload.
+	Overhead = 384
+	// Floor is the credit that a sender starts with, and can always regain.
+	Floor = 8 << 10
+	// MaxRequests bounds the writes, reads and atomics that await a Reply.
+	MaxRequests = 1024
+	// MaxInline is the most that a Reply carries, and that an atomic acts on.
+	MaxInline = 4 << 10
+)
+
+var le = binary.LittleEndian
+
+func short(kind Kind, frame []byte) error {
+	return fmt.Errorf("%w: a frame of kind %d has only %d bytes", fault.Protocol, kind, len(frame))
+}
+
+func absurd(kind Kind, n int64) error {
+	return fmt.Errorf("%w: a frame of kind %d states a length of %d", fault.Protocol, kind, uint64(n))
+}

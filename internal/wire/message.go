@@ -1,0 +1,84 @@
+package wire
+
+// Header is what a message is matched and completed with.
+type Header struct {
+	Tag   uint64
+	Data  uint64 // with HasData
+	Flags Flags
+	Space Space
+}
+
+// MessageSize is the length of a Message frame before its payload; HasData adds DataSize.
+const (
+	MessageSize = 16
+	DataSize    = 8
+)
+
+// PutPlain writes the start of a Message frame with no flags.
+func PutPlain(frame []byte, space Space, tag uint64) {
+	_ = frame[MessageSize-1]
+	le.PutUint64(frame, uint64(KindMessage)|uint64(space)<<16)
+	le.PutUint64(frame[8:], tag)
+}
+
+// Size is the length of h's Message frame before the payload.
+func (h Header) Size() int {
+	return MessageSize + int(h.Flags&HasData)*DataSize
+}
+
+// Put writes the start of a Message frame.
+func (h Header) Put(frame []byte) {
+	PutPlain(frame, h.Space, h.Tag)
+	frame[1] = byte(h.Flags)
+	if h.Flags&HasData != 0 {
+		le.PutUint64(frame[MessageSize:], h.Data)
+	}
+}
+
+// ParseMessage splits a Message frame.
+func ParseMessage(frame []byte) (Header, []byte, error) {
+	if len(frame) < MessageSize {
+		return Header{}, nil, short(KindMessage, frame)
+	}
+	h := Header{Flags: Flags(frame[1]), Space: Space(frame[2]), Tag: le.Uint64(frame[8:])}
+	if h.Flags&HasData == 0 {
+		return h, frame[MessageSize:], nil
+	}
+	if len(frame) < MessageSize+DataSize {
+		return Header{}, nil, short(KindMessage, frame)
+	}
+	h.Data = le.Uint64(frame[MessageSize:])
+	return h, frame[MessageSize+DataSize:], nil
+}
+
+// Announce offers a message whose bytes stay with the sender until it is matched.
+type Announce struct {
+	Header
+	Len    int64
+	Ticket []byte // for the link's Pull, or empty
+}
+
+// AnnounceSize is the length of an Announce frame before its ticket.
+const AnnounceSize = 32
+
+// Put writes the whole frame.
+func (a *Announce) Put(frame []byte) {
+	le.PutUint64(frame, uint64(KindAnnounce)|uint64(a.Flags)<<8|uint64(a.Space)<<16)
+	le.PutUint64(frame[8:], a.Tag)
+	le.PutUint64(frame[16:], a.Data)
+	le.PutUint64(frame[24:], uint64(a.Len))
+	copy(frame[AnnounceSize:], a.Ticket)
+}
+
+// Parse fills a from frame.
+func (a *Announce) Parse(frame []byte) error {
+	if len(frame) < AnnounceSize {
+		return short(KindAnnounce, frame)
+	}
+	a.Header = Header{Flags: Flags(frame[1]), Space: Space(frame[2]), Tag: le.Uint64(frame[8:]), Data: le.Uint64(frame[16:])}
+	a.Len, a.Ticket = int64(le.Uint64(frame[24:])), frame[AnnounceSize:]
+	if a.Len < 0 {
+		return absurd(KindAnnounce, a.Len)
+	}
+	return nil
+}
