@@ -1,0 +1,72 @@
+// Package shm is the link between processes on one host: a ring for each
+// direction in one sealed memfd, and a Unix socket that serves as the doorbell,
+// carries descriptors, and tells of the peer's death.
+//
+// The peer can write anything to the shared memory at any time. So each value is
+// read from it once and checked, and nothing read there is used as a pointer.
+package shm
+
+import (
+	"sync/atomic"
+	"unsafe"
+)
+
+// Sizes trade resident memory for how far a writer can run ahead. A piece is
+// small enough for the two copies of a large message to overlap early, and large
+// enough for its slot not to matter.
+const (
+	lineSize   = 64
+	slotCount  = 256
+	inlineSize = lineSize - 8
+	dataSize   = 512 << 10
+	pieceSize  = 32 << 10
+	maxFrame   = 16<<10 + 128
+)
+
+// shared is the layout of the memfd, after the page that mem.Segment keeps. Side
+// 0 is the dialler. Each side writes its own entry of each array.
+type shared struct {
+	sides [2]side
+	_     [4096 - 2*unsafe.Sizeof(side{})]byte
+	slots [2][slotCount]slot
+	data  [2][dataSize]byte
+}
+
+// side holds one end's words, apart by how often they change. The gaps allow for
+// processors that fetch lines in pairs.
+type side struct {
+	state    atomic.Uint64 // a doorbell state; the peer changes it to rung
+	_        [2*lineSize - 8]byte
+	consumed atomic.Uint64 // how many of the peer's slots this side is done with
+	_        [2*lineSize - 8]byte
+	retracts atomic.Uint64
+	cookieAt atomic.Uint64 // where this process keeps cookie in its private memory
+	cookie   atomic.Uint64
+	_        [2*lineSize - 24]byte
+}
+
+// slot is one cache line, so a small frame arrives together with the word that
+// the reader polls.
+type slot struct {
+	// header is the low 32 bits of the slot's number, counting from 1, then 24
+	// bits of length, then a kind.
+	header atomic.Uint64
+	// body is an inline frame; or the offset of the bytes in the data area, and
+	// for a piece its transfer's id.
+	body [inlineSize]byte
+}
+
+const (
+	inlineFrame = iota
+	longFrame
+	piece
+)
+
+func headerOf(number uint64, n, kind int) uint64 {
+	return uint64(uint32(number)) | uint64(n)<<32 | uint64(kind)<<56
+}
+
+const sharedSize = int(unsafe.Sizeof(shared{}))
+
+// sharedAt views a mapping, which is aligned to a page and outside the Go heap.
+func sharedAt(mapping []byte) *shared { return (*shared)(unsafe.Pointer(&mapping[:sharedSize][0])) }

@@ -1,0 +1,129 @@
+package shm
+
+import (
+	"encoding/binary"
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/mem"
+)
+
+// A large message either streams through the ring, copied by both cores at once,
+// or is pulled with process_vm_readv. Which is faster depends on whether the
+// cores share a cache, and that changes as they are scheduled. So the receiver
+// times both, uses the faster, and now and then tries the other.
+const (
+	minPull    = 2 * pieceSize // shorter ones cannot be timed against the ring
+	pullPiece  = 256 << 10
+	sampleSize = 512 << 10
+	retryAfter = 32 << 20 // bytes; trying a way that is half as fast costs 3%
+	ticketSize = 16
+)
+
+// cookie tells this process from another that has the same pid, in another PID
+// namespace or after this one has ended.
+var cookie = binary.NativeEndian.AppendUint64(nil, rand.Uint64()|1)
+
+type puller struct {
+	pid              int // the peer's, or 0 if it cannot be pulled from
+	streamed, pulled gauge
+	sinceTrial       int64
+	lastID           uint64
+	lastAt           time.Time
+}
+
+// gauge measures the time that a byte takes.
+type gauge struct {
+	bytes int64
+	spent time.Duration
+	cost  float64 // 0 until the first sample
+}
+
+func (g *gauge) add(n int, spent time.Duration) {
+	g.bytes, g.spent = g.bytes+int64(n), g.spent+spent
+	if g.bytes < sampleSize {
+		return
+	}
+	// A slow sample is often a preemption or a page fault; a fast one is never luck.
+	if sample := float64(g.spent) / float64(g.bytes); g.cost == 0 || sample < g.cost {
+		g.cost = sample
+	} else {
+		g.cost += (min(sample, 2*g.cost) - g.cost) / 4
+	}
+	g.bytes, g.spent = 0, 0
+}
+
+// timePiece notes the time between two pieces of one transfer, which takes in
+// the wait for the writer.
+func (p *puller) timePiece(id uint64, n int) {
+	if p.pid == 0 {
+		return
+	}
+	at := time.Now()
+	if id == p.lastID {
+		p.streamed.add(n, at.Sub(p.lastAt))
+	}
+	p.lastID, p.lastAt = id, at
+}
+
+// prefersPull chooses the way for a message of n bytes.
+func (p *puller) prefersPull(n int64) bool {
+	if p.streamed.cost == 0 || p.pulled.cost == 0 {
+		return p.streamed.cost != 0
+	}
+	better := p.pulled.cost < p.streamed.cost
+	if p.sinceTrial += n; p.sinceTrial < retryAfter+32*n {
+		return better
+	}
+	if p.sinceTrial >= retryAfter+32*n+2*sampleSize-n {
+		p.sinceTrial = 0
+	}
+	return !better
+}
+
+func (c *conn) Offer(ticket []byte, src mem.Buffer) []byte {
+	if len(src.Bytes) < minPull {
+		return ticket
+	}
+	ticket = binary.LittleEndian.AppendUint64(ticket, uint64(mem.Address(src.Bytes)))
+	return binary.LittleEndian.AppendUint64(ticket, c.me.retracts.Load())
+}
+
+func (c *conn) Retract() { c.me.retracts.Add(1) }
+
+func (c *conn) Pull(dst mem.Buffer, off, end int64, ticket []byte) int64 {
+	if c.pid == 0 || len(ticket) != ticketSize || dst.Far != nil || off == 0 && !c.prefersPull(end) {
+		return 0
+	}
+	address, retracts := binary.LittleEndian.Uint64(ticket), binary.LittleEndian.Uint64(ticket[8:])
+	if c.peer.retracts.Load() != retracts {
+		return 0
+	}
+	n := min(end-off, pullPiece)
+	start := time.Now()
+	if !c.read(dst.Bytes[off:off+n], address+uint64(off)) {
+		return 0
+	}
+	c.pulled.add(int(n), time.Since(start))
+	if mem.Fence(); c.peer.retracts.Load() != retracts {
+		return 0
+	}
+	return n
+}
+
+// read copies from the peer's memory. It gives pulling up for good if that is
+// forbidden, or the pid is another process's.
+func (c *conn) read(dst []byte, address uint64) bool {
+	got, err := readProcess(c.pid, dst, address, c.peer.cookieAt.Load())
+	if err == nil && got == c.peer.cookie.Load() && got != 0 {
+		return true
+	}
+	clear(dst) // they may be a stranger's bytes
+	if !errors.Is(err, unix.EFAULT) || len(dst) == 0 {
+		c.pid = 0
+	}
+	return false
+}

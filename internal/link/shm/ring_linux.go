@@ -1,0 +1,184 @@
+package shm
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io"
+
+	"github.com/weft/weft/internal/fault"
+	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/mem"
+)
+
+// conn is one end of the link.
+type conn struct {
+	me, peer *side
+	awake    bool
+
+	out      *[slotCount]slot
+	outData  *[dataSize]byte
+	written  uint64    // slots published
+	freed    uint64    // slots that the peer had consumed when we last looked
+	reserved uint64    // the header that Commit stores
+	long     [2]uint64 // and the body, of a record in the data area
+	dataTail uint32    // bytes of the data area handed out, wrapping
+	dataHead uint32    // and those given back
+
+	in       *[slotCount]slot
+	inData   *[dataSize]byte
+	consumed uint64
+
+	doorbell
+	puller
+	segment *mem.Segment
+	tails   [slotCount]uint32 // dataTail as each slot left it
+}
+
+// batch bounds one Poll, in slots and in bytes, so that other peers get a turn.
+const (
+	batchSlots = 64
+	batchBytes = 256 << 10
+)
+
+func (c *conn) Start(func()) link.Traits {
+	return link.Traits{Path: "shm", Fd: c.fd, MaxFrame: maxFrame, Memory: true}
+}
+
+func (c *conn) Reserve(n int) []byte {
+	if n > inlineSize {
+		return c.reserveData(n, longFrame, 0)
+	}
+	if c.written-c.freed == slotCount && !c.reclaim() {
+		return nil
+	}
+	c.reserved = headerOf(c.written+1, n, inlineFrame)
+	return c.out[c.written%slotCount].body[:n]
+}
+
+func (c *conn) reserveData(n, kind int, id uint64) []byte {
+	size := uint32(n+lineSize-1) &^ (lineSize - 1)
+	start := c.dataTail
+	if start%dataSize+size > dataSize { // a record never wraps
+		start += dataSize - start%dataSize
+	}
+	for c.written-c.freed == slotCount || start+size-c.dataHead > dataSize {
+		if !c.reclaim() {
+			return nil
+		}
+	}
+	c.dataTail, c.touched = start+size, true
+	start %= dataSize
+	c.reserved, c.long = headerOf(c.written+1, n, kind), [2]uint64{uint64(start), id}
+	return c.outData[start:][:n]
+}
+
+// reclaim takes back what the peer has consumed, and reports whether there was any.
+func (c *conn) reclaim() bool {
+	freed := c.peer.consumed.Load()
+	if freed-c.freed-1 >= c.written-c.freed { // nothing new, or nonsense
+		return false
+	}
+	c.freed, c.dataHead = freed, c.tails[(freed-1)%slotCount]
+	return true
+}
+
+func (c *conn) Commit() {
+	if !c.awake {
+		c.rouse()
+	}
+	raceSync()
+	i := c.written % slotCount
+	s := &c.out[i]
+	if c.reserved>>56 != inlineFrame { // written late, so that the line moves only once
+		binary.LittleEndian.PutUint64(s.body[:], c.long[0])
+		binary.LittleEndian.PutUint64(s.body[8:], c.long[1])
+	}
+	mem.Release(&s.header, c.reserved)
+	c.tails[i] = c.dataTail
+	c.written++
+	if c.peer.state.Load() >= armed {
+		c.ring()
+	}
+}
+
+func (c *conn) Stream(id uint64, data []byte) int {
+	n := copy(c.reserveData(min(len(data), pieceSize), piece, id), data)
+	if n > 0 {
+		c.Commit()
+	}
+	return n
+}
+
+func (*conn) Flush() {}
+
+func (c *conn) Poll(r link.Receiver, ready bool) (bool, error) {
+	if ready {
+		c.readSocket()
+	}
+	if !c.awake {
+		c.rouse()
+	}
+	start := c.consumed
+	for bytes := 0; c.consumed-start < batchSlots && bytes < batchBytes; {
+		s := &c.in[c.consumed%slotCount]
+		header := s.header.Load()
+		if uint32(header) != uint32(c.consumed+1) {
+			break
+		}
+		raceSync()
+		var err error
+		if n := header >> 32; n <= inlineSize { // the kind is 0
+			err = r.Frame(s.body[:n])
+			c.consumed++
+		} else {
+			bytes += int(n & 0xffffff)
+			err = c.deliverLong(r, s, int(n&0xffffff), int(n>>24))
+			c.consumed++
+			c.publishConsumed()
+		}
+		if err != nil {
+			return true, err
+		}
+	}
+	if c.consumed == start {
+		return false, c.ended // set before the look at the ring, so nothing is left in it
+	}
+	c.publishConsumed()
+	return true, nil
+}
+
+func (c *conn) publishConsumed() {
+	mem.Release(&c.me.consumed, c.consumed)
+	if c.peer.state.Load() == armedForRoom {
+		c.ring()
+	}
+}
+
+func (c *conn) deliverLong(r link.Receiver, s *slot, n, kind int) error {
+	start := binary.LittleEndian.Uint64(s.body[:])
+	if n == 0 || start > dataSize || uint64(n) > dataSize-start || kind != piece && (kind != longFrame || n > maxFrame) {
+		return fmt.Errorf("%w: its ring holds a record of kind %d with %d bytes at offset %d", fault.Protocol, kind, n, start)
+	}
+	bytes := c.inData[start:][:n]
+	if kind == longFrame {
+		return r.Frame(bytes)
+	}
+	id := binary.LittleEndian.Uint64(s.body[8:])
+	err := link.Land(r, id, bytes)
+	c.timePiece(id, n)
+	return err
+}
+
+// Drained is always true: the peer's mapping keeps the ring alive.
+func (*conn) Drained() bool { return true }
+
+func (c *conn) Close() error {
+	if c.segment == nil {
+		return nil
+	}
+	c.Retract()
+	c.closeSocket()
+	c.segment.Close()
+	c.segment, c.ended = nil, io.ErrClosedPipe
+	return nil
+}

@@ -1,0 +1,216 @@
+package progress
+
+import (
+	"container/heap"
+	"slices"
+	"time"
+
+	"github.com/weft/weft/internal/link"
+)
+
+// Source is something to poll. Its methods are those of link.Conn, with the
+// engine behind them.
+type Source interface {
+	Start(wake func()) link.Traits
+	Poll(ready bool) bool
+	Flush()
+	Arm() link.Wait
+	// SetQuiet says whether the source may leave out Handle.Wrote.
+	SetQuiet(quiet bool)
+}
+
+// Handle is a Group's hold on a Source. A source is hot, or due again, or armed.
+type Handle struct {
+	source Source
+	group  *Group
+	hot    bool
+	used   bool // it has moved since the last cooling
+	again  bool
+	dirty  bool
+	gone   bool
+	memory bool
+	fd     int
+	events interest
+
+	burst     int // writes since the last round
+	burstAt   uint64
+	flushedAt time.Duration
+
+	due   time.Duration
+	timer int // its place in the heap, plus one
+}
+
+// interest is what a descriptor is watched for.
+type interest uint8
+
+const (
+	readable interest = 1 << iota
+	writable
+)
+
+// How many sources are polled directly. An empty poll of a socket costs as much
+// as asking epoll about all of them; a cold memory link costs its peer a system
+// call for each message.
+const (
+	maxHotSockets = 2
+	maxHot        = 64
+	socketWeight  = 32
+)
+
+// Watch starts a source and begins to poll it.
+func (g *Group) Watch(source Source) (*Handle, error) {
+	h := &Handle{source: source, group: g, events: readable}
+	wake := func() { g.poll(h, true) }
+	traits := source.Start(func() { g.Post(wake) })
+	h.fd, h.memory = traits.Fd, traits.Memory
+	if h.fd >= 0 {
+		if err := g.poller.add(h); err != nil {
+			return nil, err
+		}
+	}
+	if !h.memory {
+		g.Share()
+	}
+	h.revisit()
+	return h, nil
+}
+
+// Forget stops all calls on the source. Its descriptor is still open.
+func (h *Handle) Forget() {
+	g := h.group
+	h.gone = true
+	if h.fd >= 0 {
+		g.poller.remove(h)
+	}
+	h.unheat()
+	if h.timer != 0 {
+		heap.Remove(&g.timers, h.timer-1)
+	}
+}
+
+// poll polls a source that may not be hot, and reports whether it moved.
+func (g *Group) poll(h *Handle, ready bool) bool {
+	if h.gone {
+		return false
+	}
+	moved := h.source.Poll(ready)
+	h.used = h.used || moved
+	if !h.hot && !h.gone && (!moved || !h.heat()) {
+		h.arm()
+	}
+	return moved
+}
+
+// heat makes the source hot, if there is room.
+func (h *Handle) heat() bool {
+	g := h.group
+	if len(g.hot) >= maxHot || !h.memory && g.sockets >= maxHotSockets {
+		return false
+	}
+	h.hot, h.used = true, true
+	g.hot = append(g.hot, h)
+	if h.memory {
+		g.weight++
+		h.source.SetQuiet(true) // its descriptor stays watched, for the peer's death
+	} else {
+		g.sockets++
+		g.weight += socketWeight
+		h.watchFor(0) // or each arrival would also wake a thread of Go's netpoller
+	}
+	return true
+}
+
+func (h *Handle) unheat() {
+	if !h.hot {
+		return
+	}
+	g := h.group
+	h.hot = false
+	i := slices.Index(g.hot, h)
+	g.hot = slices.Delete(g.hot, i, i+1)
+	if h.memory {
+		g.weight--
+		h.source.SetQuiet(false)
+	} else {
+		g.sockets--
+		g.weight -= socketWeight
+	}
+}
+
+// arm makes the source cold, unless it has work to do.
+func (h *Handle) arm() {
+	wait := h.source.Arm()
+	if wait.After <= 0 {
+		if !h.hot {
+			h.revisit()
+		}
+		return
+	}
+	h.unheat()
+	if wait.Writable {
+		h.watchFor(readable | writable)
+	} else {
+		h.watchFor(readable)
+	}
+	g := h.group
+	if wait.After == link.Forever {
+		if h.timer != 0 {
+			heap.Remove(&g.timers, h.timer-1)
+		}
+		return
+	}
+	h.due = now() + wait.After
+	if h.timer == 0 {
+		heap.Push(&g.timers, h)
+	} else {
+		heap.Fix(&g.timers, h.timer-1)
+	}
+	g.setAlarm()
+}
+
+func (h *Handle) revisit() {
+	if g := h.group; !h.again {
+		h.again = true
+		g.again = append(g.again, h)
+		g.attend()
+	}
+}
+
+func (h *Handle) watchFor(events interest) {
+	if h.fd >= 0 && h.events != events {
+		h.events = events
+		h.group.poller.modify(h)
+	}
+}
+
+// setAlarm brings the alarm forward if need be. One that is early does no harm.
+func (g *Group) setAlarm() {
+	if len(g.timers) > 0 && (g.alarmAt == 0 || g.timers[0].due < g.alarmAt) && !g.closed {
+		g.alarmAt = g.timers[0].due
+		g.alarm.Reset(g.alarmAt - now())
+	}
+}
+
+// timerHeap orders armed sources by when they are due.
+type timerHeap []*Handle
+
+func (t timerHeap) Len() int           { return len(t) }
+func (t timerHeap) Less(i, j int) bool { return t[i].due < t[j].due }
+
+func (t timerHeap) Swap(i, j int) {
+	t[i], t[j] = t[j], t[i]
+	t[i].timer, t[j].timer = i+1, j+1
+}
+
+func (t *timerHeap) Push(x any) {
+	h := x.(*Handle)
+	*t = append(*t, h)
+	h.timer = len(*t)
+}
+
+func (t *timerHeap) Pop() any {
+	last := len(*t) - 1
+	h := (*t)[last]
+	(*t)[last], *t, h.timer = nil, (*t)[:last], 0
+	return h
+}

@@ -1,0 +1,220 @@
+package progress
+
+import (
+	"context"
+	"runtime"
+	"time"
+)
+
+// Spinning trades a core for the tens of microseconds that a sleep and a wake-up
+// cost. After each spin that ends in sleep anyway, twice as many waits skip it.
+const (
+	spinFor     = 100 * time.Microsecond
+	maxMisses   = 6
+	yieldEvery  = 10 * time.Microsecond // lets a peer run that shares our processor
+	goschedFrom = 30 * time.Microsecond // Gosched wakes a thread, so it comes late
+	clockEvery  = 128                   // in units of a round's weight
+)
+
+// A caller that leaves others parked must see to the polling. Waking the keeper
+// costs microseconds, which is wasted on a caller that is straight back; so after
+// promptLeaves quick returns in a row, the keeper's tick is left to cover.
+const (
+	promptLeaves = 256
+	quickReturn  = 20 * time.Microsecond
+)
+
+type waiting struct {
+	parked    int
+	woken     int // waiters that were woken, and have yet to run
+	entrusted int
+	keeper    Waiter // done when the keeper is to stop spinning
+	keeping   bool   // the spinner is the keeper
+	crowded   bool   // the last yield found other work for this processor
+	misses    int
+	skips     int
+	prompt    int
+	leftAt    time.Duration
+	procs     int
+}
+
+// Waiter is one goroutine's wait. The zero value is ready, and it may be reused.
+type Waiter struct {
+	done   bool
+	parked bool
+	wake   chan struct{}
+}
+
+// Wake ends w's Wait, or its next one.
+func (g *Group) Wake(w *Waiter) {
+	w.done = true
+	if w.parked {
+		w.parked = false
+		g.parked--
+		g.woken++
+		w.wake <- struct{}{}
+	}
+}
+
+// Reset forgets a Wake that no Wait has seen.
+func (w *Waiter) Reset() { w.done = false }
+
+// Wait makes progress until Wake(w), or returns the error of ctx. It lets go of
+// the lock meanwhile.
+func (g *Group) Wait(ctx context.Context, w *Waiter) (err error) {
+	if g.leftAt != 0 {
+		if g.prompt--; now()-g.leftAt > quickReturn {
+			g.prompt = promptLeaves
+		}
+		g.prompt, g.leftAt = max(g.prompt, 0), 0
+	}
+	for !w.done && err == nil {
+		if g.keeping { // it has let go of the lock, and stops when it gets it back
+			g.keeping, g.spinning, g.keeper.done = false, false, true
+		}
+		if !g.spinning && g.woken == 0 {
+			g.spinning = true
+			err = g.spin(ctx, w)
+			asleep := !w.done && err == nil && (g.woken > 0 || g.rest())
+			g.spinning = false
+			if !asleep || w.done {
+				continue
+			}
+		}
+		err = g.park(ctx, w)
+	}
+	if w.done {
+		w.done, err = false, nil
+	}
+	if g.shared {
+		g.leave()
+	}
+	return err
+}
+
+// spin polls until w is done, ctx ends, another waiter is woken to take over, or
+// nothing has moved for a while.
+func (g *Group) spin(ctx context.Context, w *Waiter) error {
+	patience := spinFor
+	if g.skips > 0 {
+		g.skips--
+		patience = 0
+	}
+	var movedAt, yieldedAt time.Duration
+	for cost, waited := 0, false; ; {
+		moved := !w.done && g.round()
+		if g.contenders.Load() > 0 && !w.done {
+			g.admit(false)
+			// With nobody waiting, the keeper would only be in that caller's way.
+			w.done = w.done || w == &g.keeper && g.parked+g.entrusted == 0
+		}
+		if w.done || g.woken > 0 {
+			if waited && patience > 0 {
+				g.misses = 0
+			}
+			return nil
+		}
+		if moved {
+			cost, movedAt = cost+clockEvery/2, 0
+		} else {
+			cost, waited = cost+max(g.weight, socketWeight*(1-len(g.hot))), true
+		}
+		if cost < clockEvery && (patience > 0 || moved) && !g.crowded && g.procs > 1 {
+			continue
+		}
+		cost = 0
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		t := now()
+		if movedAt == 0 {
+			movedAt, yieldedAt = t, t
+		}
+		switch {
+		case moved:
+		case t-movedAt >= patience:
+			if patience > 0 {
+				g.misses = min(g.misses+1, maxMisses)
+				g.skips, g.procs = 1<<(g.misses-1)-1, runtime.GOMAXPROCS(0)
+			}
+			return nil
+		case g.crowded || t-yieldedAt >= yieldEvery:
+			if g.procs == 1 || t-movedAt >= goschedFrom {
+				g.admit(true)
+			}
+			g.yieldProcessor()
+			// The time that others had is not time spun.
+			yieldedAt = now()
+			movedAt += max(yieldedAt-t-yieldEvery/2, 0)
+		}
+	}
+}
+
+// yieldProcessor lets another process run, and notes whether one did.
+func (g *Group) yieldProcessor() {
+	start := now()
+	schedYield()
+	g.crowded = now()-start > 1500*time.Nanosecond
+}
+
+// admit lets go of the lock until those who wait for it have had it. A spinner
+// holds it otherwise, which spares two atomic operations in every round.
+func (g *Group) admit(reschedule bool) {
+	g.Unlock()
+	for i := 0; i < 200 && g.contenders.Load() > 0; i++ {
+		continue
+	}
+	if reschedule || g.contenders.Load() > 0 {
+		runtime.Gosched()
+	}
+	g.Lock()
+}
+
+func (g *Group) park(ctx context.Context, w *Waiter) (err error) {
+	if w.wake == nil {
+		w.wake = make(chan struct{}, 1)
+	}
+	var ready chan struct{}
+	if !g.shared { // there is no keeper
+		ready = g.ready
+	}
+	w.parked = true
+	g.parked++
+	g.Unlock()
+	woken := false
+	select {
+	case <-w.wake:
+		woken = true
+	case <-ready:
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	g.Lock()
+	if w.parked {
+		w.parked = false
+		g.parked--
+		return err
+	}
+	if g.woken--; !woken {
+		<-w.wake
+	}
+	return err
+}
+
+// leave sees to the polling when a caller stops.
+func (g *Group) leave() {
+	if g.spinning || g.woken > 0 {
+		return
+	}
+	if len(g.dirty) > 0 {
+		g.flush()
+	}
+	if g.parked+g.entrusted > 0 && (g.busy() || g.signal.Load()) {
+		if g.leftAt = now(); g.prompt > 0 {
+			g.kick()
+		}
+	}
+	if !g.ticking && (g.auto || g.parked+g.entrusted > 0) {
+		g.startTicking()
+	}
+}
