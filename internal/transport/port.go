@@ -70,6 +70,6 @@ func (n *Node) servePort() {
 	}
 	n.serve(n.port, door{
 		admit: func(ctx context.Context, c net.Conn) (*admit.Session, error) { return admit.Accept(ctx, c, cfg) },
-		take:  func(s *admit.Session) (link.Conn, error) { return takers[s.Provider].Take(s) },
+		take:  func(_ context.Context, s *admit.Session) (link.Conn, error) { return takers[s.Provider].Take(s) },
 	})
 }

@@ -20,7 +20,7 @@ const maxHandshake = 10 * time.Second
 // door is how the connections of one listener become links.
 type door struct {
 	admit func(context.Context, net.Conn) (*admit.Session, error)
-	take  func(*admit.Session) (link.Conn, error)
+	take  func(context.Context, *admit.Session) (link.Conn, error)
 }
 
 // serve admits the connections of l, each in a goroutine, until l is closed.
@@ -58,12 +58,12 @@ func (n *Node) serve(l net.Listener, d door) {
 func (n *Node) greet(ctx context.Context, leave func(), c net.Conn, d door) {
 	ctx, cancel := context.WithTimeout(ctx, min(n.cfg.PeerTimeout, maxHandshake))
 	s, err := d.admit(ctx, c)
-	cancel()
-	leave()
 	var conn link.Conn
 	if err == nil {
-		conn, err = d.take(s)
+		conn, err = d.take(ctx, s)
 	}
+	cancel()
+	leave()
 	switch {
 	case conn != nil:
 		n.Deliver(conn, s.Peer)

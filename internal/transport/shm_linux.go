@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -55,8 +56,8 @@ func openShm(n *Node) (Driver, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnsuited, err)
 	}
-	n.serve(d.listener, door{admit: d.admit, take: func(s *admit.Session) (link.Conn, error) {
-		return shm.Establish(s.Conn.(*net.UnixConn), false)
+	n.serve(d.listener, door{admit: d.admit, take: func(ctx context.Context, s *admit.Session) (link.Conn, error) {
+		return establish(ctx, s.Conn.(*net.UnixConn), false)
 	}})
 	return d, nil
 }
@@ -87,8 +88,20 @@ func (d *shmDriver) Dial(ctx context.Context, to Target) (link.Conn, link.Hello,
 	if err != nil {
 		return nil, link.Hello{}, err
 	}
-	conn, err := shm.Establish(c, true)
+	conn, err := establish(ctx, c, true)
+	switch {
+	case err == nil || outOfFiles(err) || ctx.Err() != nil:
+	case errors.Is(err, io.EOF) || errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET):
+		err = fmt.Errorf("%w: %w", ErrAbsent, err) // the peer is closing, or could not map the memory
+	default:
+		err = fmt.Errorf("%w: %w", ErrUnsuited, err)
+	}
 	return conn, s.Peer, err
+}
+
+func establish(ctx context.Context, c *net.UnixConn, dialler bool) (link.Conn, error) {
+	defer context.AfterFunc(ctx, func() { _ = c.SetDeadline(time.Unix(1, 0)) })()
+	return shm.Establish(c, dialler)
 }
 
 // dialLocal connects to the node that a TCP connection to at would reach.
