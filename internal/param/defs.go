@@ -15,6 +15,8 @@ var (
 		"The lowest port to listen on where no address names one.")
 	PortHigh = define("FI_TCP_PORT_HIGH_RANGE", port, 0, "the system chooses",
 		"The highest port to listen on where no address names one.")
+	Rails = define("FI_OFI_MRAIL_ADDR", text, "", "one rail",
+		"The rails of ofi_mrail, between commas: each an interface or an IP address of this host, after rxd@ if it is not to use tcp.")
 	EagerLimit = define("FI_OFI_RXM_EAGER_LIMIT", size, 0, "each provider's own",
 		"The longest message that is sent before its receive is posted, on every provider.")
 	Budget = define("WEFT_BUDGET", size, 64<<20, "64MiB",

@@ -38,14 +38,22 @@ func (cfg *Config) listenOn() (netip.Addr, []uint16, error) {
 	} else if !strings.Contains(cfg.Address, ":") {
 		ip = loopback4
 	}
-	if !ip.IsLoopback() && !cfg.Insecure && cfg.Keys.Empty() && !admit.VerifiesClients(cfg.TLS) {
-		return ip, nil, fmt.Errorf("%w: listening on %q, beyond loopback, needs a secret, TLS with verified client certificates, or Insecure", fault.Invalid, cfg.Address)
+	if err := cfg.mayListen(ip, cfg.Address); err != nil {
+		return ip, nil, err
 	}
 	if a.port != 0 {
 		return ip, []uint16{a.port}, nil
 	}
 	ports, err := freePorts()
 	return ip, ports, err
+}
+
+// mayListen keeps strangers from an address beyond loopback.
+func (cfg *Config) mayListen(ip netip.Addr, written string) error {
+	if !ip.IsLoopback() && !cfg.Insecure && cfg.Keys.Empty() && !admit.VerifiesClients(cfg.TLS) {
+		return fmt.Errorf("%w: listening on %q, beyond loopback, needs a secret, TLS with verified client certificates, or Insecure", fault.Invalid, written)
+	}
+	return nil
 }
 
 // freePorts returns the range that the environment allows, shuffled, or else

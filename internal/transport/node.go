@@ -32,6 +32,9 @@ type Config struct {
 	Advertise string
 	Provider  string // FI_PROVIDER's syntax
 	NoListen  bool
+	// Rails are the local ends of the mrail provider, each [provider@]interface or
+	// [provider@]IP. Setting them selects it.
+	Rails []string
 
 	Keys     *admit.Keys
 	TLS      *tls.Config // for both roles
@@ -53,6 +56,7 @@ type Node struct {
 	name  string
 	bound netip.AddrPort
 	port  *net.TCPListener // held whatever the providers, so that the name is the node's alone
+	extra []net.Listener   // the same port on the addresses of rails
 	paths []path
 	gate  admit.Gate
 	// warned is when a stranger last caused a warning, in Unix seconds.
@@ -78,7 +82,7 @@ func Open(cfg Config) (*Node, error) {
 	if err := cfg.complete(); err != nil {
 		return nil, err
 	}
-	providers, err := Select(cfg.Provider)
+	providers, err := cfg.selectProviders()
 	if err != nil {
 		return nil, err
 	}
@@ -199,6 +203,9 @@ func (n *Node) Close() error {
 		n.mu.Unlock()
 		for _, p := range n.paths {
 			errs = append(errs, p.Close())
+		}
+		for _, l := range n.extra {
+			errs = append(errs, l.Close())
 		}
 		if n.port != nil { // last: whoever gets the port next finds the rest free
 			errs = append(errs, n.port.Close())

@@ -68,8 +68,12 @@ func (n *Node) servePort() {
 		}
 		return nil
 	}
-	n.serve(n.port, door{
+	d := door{
 		admit: func(ctx context.Context, c net.Conn) (*admit.Session, error) { return admit.Accept(ctx, c, cfg) },
 		take:  func(_ context.Context, s *admit.Session) (link.Conn, error) { return takers[s.Provider].Take(s) },
-	})
+	}
+	n.serve(n.port, d)
+	for _, l := range n.extra {
+		n.serve(l, d)
+	}
 }

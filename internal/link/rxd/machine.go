@@ -168,3 +168,9 @@ func (m *machine) free() {
 		b.Free()
 	}
 }
+
+// trainload returns how many bytes of the stream fill the longest train.
+func (m *machine) trainload() int {
+	packets := min(dgram.MaxTrain/m.size, dgram.MaxPackets)
+	return packets*(m.size-headerLen-offsetLen-m.tagLen) - ackLen
+}

@@ -28,9 +28,9 @@ func New(c *net.TCPConn, session *tls.Conn, timeout time.Duration) (link.Conn, e
 type pipeMaker func(*net.TCPConn, time.Duration) (stream.Pipe, error)
 
 func open(c *net.TCPConn, session *tls.Conn, timeout time.Duration, newPipe pipeMaker) (link.Conn, error) {
-	if err := c.SetKeepAliveConfig(keepAlive(timeout)); err != nil {
+	if err := KeepAlive(c, timeout); err != nil {
 		c.Close()
-		return nil, fmt.Errorf("turning on keep-alive: %w", err)
+		return nil, err
 	}
 	pipe, err := newPipe(c, timeout)
 	if err != nil {
@@ -40,6 +40,14 @@ func open(c *net.TCPConn, session *tls.Conn, timeout time.Duration, newPipe pipe
 		pipe = stream.Secure(session, pipe)
 	}
 	return stream.New(Name, pipe), nil
+}
+
+// KeepAlive makes c fail if it is idle and the peer's host is silent for almost timeout.
+func KeepAlive(c *net.TCPConn, timeout time.Duration) error {
+	if err := c.SetKeepAliveConfig(keepAlive(timeout)); err != nil {
+		return fmt.Errorf("turning on keep-alive: %w", err)
+	}
+	return nil
 }
 
 // keepAlive has the kernel give up on an idle connection after 85% of timeout,

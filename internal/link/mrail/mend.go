@@ -1,0 +1,226 @@
+package mrail
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/weft/weft/internal/fault"
+)
+
+const (
+	// A listener cannot tell a reset from a death. It waits grace for a new rail,
+	// and after rescueAfter tries to make one itself.
+	grace       = 800 * time.Millisecond
+	rescueAfter = 100 * time.Millisecond
+
+	// The pause between dials doubles from the first to the last, which bounds
+	// how long a route that is back goes unused.
+	firstPause = 5 * time.Millisecond
+	lastPause  = 500 * time.Millisecond
+	// attempt is how long one dial may take. TCP would try ever less often.
+	attempt = 3 * time.Second
+)
+
+// slot is the place of a rail, which outlives it.
+type slot struct {
+	Stats
+	rail    *rail
+	dial    func(context.Context) (Rail, error) // nil if the peer dials
+	mending bool
+	failure error // of the last dial
+}
+
+func (s *slot) stats() Stats {
+	stats := s.Stats
+	if r := s.rail; r != nil {
+		stats.State, stats.RoundTrip = Up, r.rtt
+		if r.stalled {
+			stats.State = Stalled
+		}
+		if r.measured {
+			stats.Speed = r.speed
+		}
+	}
+	return stats
+}
+
+func (p *pipe) join(r Rail) {
+	p.mu.Lock()
+	if p.ended != nil {
+		p.mu.Unlock()
+		r.Close()
+		return
+	}
+	// A peer that keeps dialling an endpoint that is not polling gains nothing.
+	if i := slices.IndexFunc(p.joining, func(old Rail) bool { return old.Slot == r.Slot }); i >= 0 {
+		p.joining[i].Close()
+		p.joining = slices.Delete(p.joining, i, i+1)
+	}
+	p.joining = append(p.joining, r)
+	if p.joins++; p.joins == 1 {
+		close(p.first)
+	}
+	wake := p.wake
+	p.mu.Unlock()
+	wake()
+}
+
+func (p *pipe) wait(ctx context.Context) error {
+	select {
+	case <-p.first:
+		return nil
+	case <-ctx.Done():
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	text := ""
+	for _, s := range p.slots {
+		if s != nil && s.failure != nil {
+			text += fmt.Sprintf("; %s to %s: %v", s.Provider, s.Remote, s.failure)
+		} else if s != nil {
+			text += fmt.Sprintf("; %s to %s: no answer", s.Provider, s.Remote)
+		}
+	}
+	return fmt.Errorf("no rail came up: %w%s", context.Cause(ctx), text)
+}
+
+// admit starts the rails that have joined.
+func (p *pipe) admit() {
+	for len(p.joining) > 0 {
+		joined := p.joining[0]
+		if p.slots[joined.Slot] == nil {
+			p.slots[joined.Slot] = new(slot)
+		}
+		s := p.slots[joined.Slot]
+		if s.rail != nil {
+			p.fail(s.rail, errors.New("the peer has replaced it"))
+		}
+		p.joining = slices.Delete(p.joining, 0, 1)
+		traits := joined.Start(p.wake)
+		// Data waits until a further rail answers: the peer may not have it yet.
+		r := &rail{Conn: joined.Conn, pipe: p, slot: s, fd: traits.Fd, ackAt: never, stalled: len(p.rails) > 0}
+		r.speed, r.bulkAt = firstSpeed, -stale
+		s.rail, s.mending = r, false
+		s.Provider, s.Local, s.Remote = traits.Path, joined.Local, joined.Remote
+		p.rails = append(p.rails, r)
+		if err := p.watch.add(r); err != nil {
+			p.fail(r, err)
+		} else if p.cfg.Changed != nil {
+			p.cfg.Changed(s.stats(), nil)
+		}
+	}
+}
+
+// fail takes a rail out of service, and decides whether the link can go on.
+func (p *pipe) fail(r *rail, err error) {
+	p.reclaim(r)
+	p.watch.remove(r)
+	r.Close()
+	p.rails = slices.DeleteFunc(p.rails, func(other *rail) bool { return other == r })
+	r.slot.rail, p.cause = nil, err
+	r.slot.Failures++
+	if p.cfg.Changed != nil && !p.in.finished {
+		p.cfg.Changed(r.slot.stats(), err)
+	}
+	switch {
+	case errors.Is(err, fault.Protocol):
+		p.end(err)
+	case p.bare() && (p.in.finished || silent(err)):
+		p.end(err) // a rail that timed out has used up the peer's time already
+	case p.bare():
+		p.await()
+	}
+	if p.ended == nil && !p.in.finished {
+		p.mend(r.slot)
+	}
+}
+
+func (p *pipe) bare() bool { return len(p.rails)+len(p.joining) == 0 }
+
+// silent reports whether err says that the peer's host did not answer.
+func silent(err error) bool {
+	// TCP reports a timeout as the last ICMP error that it met, if any.
+	return slices.ContainsFunc([]error{os.ErrDeadlineExceeded, syscall.ETIMEDOUT, syscall.EHOSTUNREACH, syscall.ENETUNREACH},
+		func(kind error) bool { return errors.Is(err, kind) })
+}
+
+// await ends the link unless a rail joins in time.
+func (p *pipe) await() {
+	patience, joins := p.cfg.Timeout, p.joins
+	if len(p.cfg.Routes) == 0 {
+		patience = min(patience, grace)
+	}
+	go func() {
+		ctx, cancel := context.WithTimeout(p.ctx, patience)
+		defer cancel()
+		if p.cfg.Rescue != nil && sleep(ctx, rescueAfter) && p.stillBare(joins) {
+			if r, err := p.cfg.Rescue(ctx); err == nil {
+				p.join(r)
+			}
+		}
+		<-ctx.Done()
+		p.giveUp(func() bool { return p.joins == joins })
+	}()
+}
+
+func (p *pipe) stillBare(joins int) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.joins == joins
+}
+
+// giveUp ends the link with the last rail's error, if hopeless says so under the lock.
+func (p *pipe) giveUp(hopeless func() bool) {
+	p.mu.Lock()
+	ending := p.ended == nil && hopeless()
+	if ending {
+		p.end(p.cause)
+	}
+	wake := p.wake
+	p.mu.Unlock()
+	if ending {
+		wake()
+	}
+}
+
+// mend dials a slot's route until it gives a rail.
+func (p *pipe) mend(s *slot) {
+	if s.dial == nil || s.mending {
+		return
+	}
+	s.mending = true
+	proven := s.Failures > 0 // a route that never worked may be refused by a firewall
+	go func() {
+		for pause := firstPause; ; pause = min(2*pause, lastPause) {
+			ctx, cancel := context.WithTimeout(p.ctx, attempt)
+			r, err := s.dial(ctx)
+			cancel()
+			if err == nil {
+				p.join(r)
+				return
+			}
+			p.giveUp(func() bool {
+				s.failure = err
+				return proven && errors.Is(err, ErrGone) && p.bare()
+			})
+			if !sleep(p.ctx, pause) {
+				return
+			}
+		}
+	}()
+}
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,205 @@
+package mrail
+
+import (
+	"context"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/link/spool"
+)
+
+const (
+	// window bounds the bytes that either side keeps for one direction.
+	window = 8 << 20
+	// backlog bounds the bytes taken and not yet given to a rail.
+	backlog = 256 << 10
+
+	never = link.Forever
+)
+
+// pipe is a stream.Pipe over rails. Only the caller's own calls touch the rails.
+// The lock is for the goroutines that bring new ones, and for Stats.
+type pipe struct {
+	cfg      Config
+	epoch    time.Time
+	watch    watch
+	buffered bool
+	ctx      context.Context // ends with the pipe
+	cancel   context.CancelFunc
+	first    chan struct{} // closed when a rail has joined
+
+	mu       sync.Mutex
+	wake     func()
+	rails    []*rail
+	joining  []Rail
+	slots    [MaxRails + 1]*slot
+	joins    int
+	out      outbound
+	in       inbound
+	polledAt time.Duration
+	scrap    []byte
+	cause    error // why a rail last failed
+	ended    error // why nothing more will come
+}
+
+func newPipe(cfg Config) (*pipe, error) {
+	p := &pipe{cfg: cfg, epoch: time.Now(), first: make(chan struct{}), wake: func() {}}
+	if err := p.watch.open(); err != nil {
+		return nil, err
+	}
+	p.ctx, p.cancel = context.WithCancel(context.Background())
+	p.out.limit, p.in.offered = window, window
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for i, route := range cfg.Routes {
+		p.slots[i] = &slot{Stats: Stats{Provider: route.Provider, Local: route.Local, Remote: route.Remote}, dial: route.Dial}
+		p.mend(p.slots[i])
+	}
+	return p, nil
+}
+
+func (p *pipe) now() time.Duration { return time.Since(p.epoch) }
+
+func (p *pipe) Start(wake func()) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.wake = wake
+	p.admit()
+	return p.watch.fd
+}
+
+func (p *pipe) Write(a, b []byte) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ended != nil {
+		return len(a) + len(b)
+	}
+	total := len(a) + len(b)
+	for len(a)+len(b) > 0 && p.out.room() > 0 {
+		if a = a[p.out.write(a):]; len(a) == 0 {
+			b = b[p.out.write(b):]
+		}
+		p.send(p.now())
+	}
+	return total - len(a) - len(b)
+}
+
+func (p *pipe) Read(a, b []byte) (int, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	before := p.in.read
+	p.in.dst, p.in.then = a, b
+	p.in.drain()
+	if !p.buffered && p.ended == nil {
+		p.poll()
+	}
+	p.in.dst, p.in.then = nil, nil
+	if p.in.read+window-p.in.offered >= window/4 {
+		for _, r := range p.rails { // on all, since any one may be dead
+			r.ackAt = 0
+		}
+	}
+	if p.in.finished && p.in.received >= p.in.end {
+		p.end(io.EOF)
+	}
+	if p.ended == nil {
+		p.send(p.polledAt)
+	}
+	n := int(p.in.read - before)
+	p.buffered = p.in.waiting() || p.ended != nil
+	if n == 0 {
+		return 0, p.ended
+	}
+	return n, nil
+}
+
+func (p *pipe) poll() {
+	p.polledAt = p.now()
+	p.admit()
+	for i := 0; i < len(p.rails) && p.ended == nil; {
+		r := p.rails[i]
+		p.watch.forWriting(r, false)
+		if _, err := r.Poll(r, true); err != nil {
+			p.fail(r, err)
+		} else {
+			i++
+		}
+	}
+}
+
+func (p *pipe) Buffered() bool { return p.buffered }
+
+func (p *pipe) Arm(room bool) link.Wait {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ended != nil || p.in.waiting() || len(p.joining) > 0 {
+		return link.Wait{}
+	}
+	for _, r := range p.rails {
+		if r.ackAt != never {
+			r.ackAt = 0 // cheaper than waking up to do it
+		}
+	}
+	now := p.now()
+	p.send(now)
+	if room && p.out.room() > 0 {
+		return link.Wait{}
+	}
+	after := never
+	for _, r := range p.rails {
+		w := r.Arm(r.refused)
+		p.watch.forWriting(r, w.Writable)
+		after = min(after, w.After)
+		if at := r.stallAt(); at != never {
+			after = min(after, max(at-now, 0))
+		}
+	}
+	return link.Wait{After: after}
+}
+
+func (p *pipe) Drained() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.out.acked == p.out.written {
+		return true
+	}
+	drained := p.out.assigned == p.out.written && len(p.out.again) == 0
+	for _, r := range p.rails {
+		if len(r.pieces) > 0 && !r.Drained() {
+			drained = false
+		}
+	}
+	return drained
+}
+
+func (p *pipe) Close() error {
+	p.mu.Lock()
+	p.end(net.ErrClosed)
+	p.admit()
+	for _, r := range p.rails {
+		// If this is not heard, the peer learns when it finds nothing to dial.
+		if p.frame(r, goodbye, spool.Range{Start: p.out.assigned, End: p.out.assigned}) {
+			r.Flush()
+		}
+		r.Close()
+		r.slot.rail = nil
+	}
+	p.rails = nil
+	p.out.data.Free()
+	p.in.data.Free()
+	p.mu.Unlock()
+	if p.cfg.Closed != nil {
+		p.cfg.Closed()
+	}
+	return p.watch.close()
+}
+
+func (p *pipe) end(why error) {
+	if p.ended == nil {
+		p.ended = why
+		p.cancel()
+	}
+}

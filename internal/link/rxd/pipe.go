@@ -1,0 +1,208 @@
+package rxd
+
+import (
+	"errors"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/link/dgram"
+)
+
+var trains = sync.Pool{New: func() any { return new([dgram.MaxTrain]byte) }}
+
+// pipe is a stream.Pipe: a machine on a path. The caller drives it while it
+// polls, and the keeper when it does not.
+type pipe struct {
+	epoch    time.Time
+	buffered bool // the caller's alone
+
+	mu      sync.Mutex
+	m       *machine
+	path    dgram.Path
+	mtu     int           // as the machine was last told
+	ended   error         // why nothing more will come
+	heardAt time.Duration // when a good packet last came
+
+	// A train that the path had no room for.
+	train     *[dgram.MaxTrain]byte
+	unsent    []byte
+	trainSize int
+
+	keeper
+}
+
+func newPipe(path dgram.Path, s setup, side side, timeout time.Duration) *pipe {
+	p := &pipe{epoch: time.Now(), path: path, mtu: path.MTU(), m: newMachine(s, path.MTU())}
+	p.keeper = keeper{side: side, timeout: timeout}
+	return p
+}
+
+func (p *pipe) now() time.Duration { return time.Since(p.epoch) }
+
+func (p *pipe) Start(wake func()) int {
+	p.wake = wake
+	go p.listen()
+	return p.path.Fd()
+}
+
+func (p *pipe) Write(a, b []byte) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ended != nil {
+		return len(a) + len(b)
+	}
+	// A train at a time, so that each is sent while it is still in the cache.
+	n := 0
+	for len(a)+len(b) > 0 && p.m.sender.room() > 0 {
+		want := p.m.trainload()
+		first := p.m.sender.write(a[:min(len(a), want)])
+		second := 0
+		if a = a[first:]; len(a) == 0 {
+			second = p.m.sender.write(b[:min(len(b), want-first)])
+			b = b[second:]
+		}
+		n += first + second
+		p.send(p.now())
+	}
+	p.keep()
+	return n
+}
+
+func (p *pipe) Read(a, b []byte) (int, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.polled = true
+	n := p.m.receiver.drain(a)
+	n += p.m.receiver.drain(b)
+	now, heard := time.Duration(0), false
+	for fetch := !p.buffered; n < len(a)+len(b) && (fetch || p.path.Holding() || p.ended != nil); fetch = false {
+		packet := p.path.Recv()
+		if packet == nil {
+			if p.ended != nil && n == 0 {
+				return 0, p.ended
+			}
+			break
+		}
+		if !heard {
+			now, heard = p.now(), true
+		}
+		n += p.take(now, packet, rest(a, b, n))
+		for p.m.receiver.waiting() && n < len(a)+len(b) {
+			n += p.m.receiver.drain(rest(a, b, n))
+		}
+	}
+	p.buffered = p.m.receiver.waiting() || p.path.Holding() || p.ended != nil
+	if due := p.m.deadline(); due != never || p.unsent != nil {
+		if !heard {
+			now = p.now()
+		}
+		if due <= now || p.unsent != nil {
+			p.send(p.now())
+		}
+		p.keep()
+	}
+	return n, nil
+}
+
+// rest returns the next run of memory after the first n bytes of a and b.
+func rest(a, b []byte, n int) []byte {
+	if n < len(a) {
+		return a[n:]
+	}
+	return b[n-len(a):]
+}
+
+func (p *pipe) take(now time.Duration, packet, dst []byte) int {
+	discarded := p.m.discarded
+	n := p.m.receive(now, packet, dst)
+	if p.m.discarded == discarded {
+		p.heardAt = now
+	}
+	return n
+}
+
+// send sends all that is due, as far as the path has room.
+func (p *pipe) send(now time.Duration) {
+	if p.ended != nil {
+		return
+	}
+	if p.train == nil {
+		p.train = trains.Get().(*[dgram.MaxTrain]byte)
+	}
+	for {
+		if len(p.unsent) == 0 {
+			p.fitPath(now)
+			p.unsent, p.trainSize = p.train[:p.m.transmit(now, p.train[:])], p.m.size
+		}
+		if len(p.unsent) == 0 {
+			trains.Put(p.train)
+			p.train, p.unsent = nil, nil
+			return
+		}
+		if p.unsent = p.unsent[p.path.Send(p.unsent, p.trainSize):]; len(p.unsent) > 0 {
+			return
+		}
+		if p.m.sender.ready() {
+			now = p.now()
+		}
+	}
+}
+
+func (p *pipe) fitPath(now time.Duration) {
+	mtu := p.path.MTU()
+	if now < p.narrowUntil {
+		mtu = min(mtu, safePacket)
+	}
+	if mtu != p.mtu {
+		p.mtu = mtu
+		p.m.setMTU(mtu)
+	}
+}
+
+func (p *pipe) Buffered() bool { return p.buffered }
+
+func (p *pipe) Arm(room bool) link.Wait {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.path.Rest()
+	now := p.now()
+	p.acknowledgeNow(now) // cheaper than waking up to do it
+	switch due := p.m.deadline(); {
+	case p.ended != nil || p.m.receiver.waiting() || p.path.Holding() || room && p.m.sender.room() > 0:
+		return link.Wait{}
+	case p.unsent != nil:
+		return link.Wait{After: link.Forever, Writable: true}
+	case due == never:
+		return link.Wait{After: link.Forever}
+	default:
+		return link.Wait{After: max(due-now, 0)}
+	}
+}
+
+func (p *pipe) acknowledgeNow(now time.Duration) {
+	if p.m.receiver.ackAt != never {
+		p.m.receiver.ackAt = 0
+		p.send(now)
+	}
+}
+
+func (p *pipe) Drained() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.m.sender.drained()
+}
+
+func (p *pipe) Close() error {
+	p.mu.Lock()
+	p.acknowledgeNow(p.now())
+	p.ended = net.ErrClosed
+	if p.timer != nil {
+		p.timer.Stop()
+	}
+	p.m.free()
+	err := p.path.Close()
+	p.mu.Unlock()
+	return errors.Join(err, p.side.close())
+}
