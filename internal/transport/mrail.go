@@ -166,7 +166,7 @@ func (d *railDriver) dialRail(ctx context.Context, key railKey, to Target, pair 
 }
 
 func (d *railDriver) makeRail(ctx context.Context, s *admit.Session, kind railKind, slot int, dialler bool) (r mrail.Rail, err error) {
-	r = mrail.Rail{Slot: slot, Local: ipOf(s.Conn.LocalAddr()).String(), Remote: ipOf(s.Conn.RemoteAddr()).String()}
+	r = mrail.Rail{Slot: slot, Provider: railKinds[kind], Local: ipOf(s.Conn.LocalAddr()).String(), Remote: ipOf(s.Conn.RemoteAddr()).String()}
 	if kind == rxdKind {
 		r.Conn, err = d.node.connectRxd(ctx, s, dialler)
 	} else {

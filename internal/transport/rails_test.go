@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/weft/weft/internal/admit"
 	"github.com/weft/weft/internal/fault"
@@ -33,9 +34,19 @@ func TestRxdAndRailsAreWholeLinks(t *testing.T) {
 				if err != nil {
 					t.Fatal(err)
 				}
-				return c, (<-b.arrivals).conn
+				accepted := (<-b.arrivals).conn
+				awaitRails(c, len(cfg.Rails)) // a handshake would count as the link's allocations
+				awaitRails(accepted, len(cfg.Rails))
+				return c, accepted
 			})
 		})
+	}
+}
+
+func awaitRails(c link.Conn, want int) {
+	down := func(s mrail.Stats) bool { return s.State == mrail.Down }
+	for want > len(slices.DeleteFunc(mrail.Of(c), down)) {
+		time.Sleep(time.Millisecond)
 	}
 }
 

@@ -28,7 +28,7 @@ const (
 
 // slot is the place of a rail, which outlives it.
 type slot struct {
-	Stats
+	Stats   // State is for when it has no rail in service
 	rail    *rail
 	dial    func(context.Context) (Rail, error) // nil if the peer dials
 	mending bool
@@ -62,6 +62,11 @@ func (p *pipe) join(r Rail) {
 		p.joining = slices.Delete(p.joining, i, i+1)
 	}
 	p.joining = append(p.joining, r)
+	if p.slots[r.Slot] == nil {
+		p.slots[r.Slot] = new(slot)
+	}
+	s := p.slots[r.Slot]
+	s.Provider, s.Local, s.Remote, s.State = r.Provider, r.Local, r.Remote, Stalled
 	if p.joins++; p.joins == 1 {
 		close(p.first)
 	}
@@ -93,9 +98,6 @@ func (p *pipe) wait(ctx context.Context) error {
 func (p *pipe) admit() {
 	for len(p.joining) > 0 {
 		joined := p.joining[0]
-		if p.slots[joined.Slot] == nil {
-			p.slots[joined.Slot] = new(slot)
-		}
 		s := p.slots[joined.Slot]
 		if s.rail != nil {
 			p.fail(s.rail, errors.New("the peer has replaced it"))
@@ -105,8 +107,7 @@ func (p *pipe) admit() {
 		// Data waits until a further rail answers: the peer may not have it yet.
 		r := &rail{Conn: joined.Conn, pipe: p, slot: s, fd: traits.Fd, ackAt: never, stalled: len(p.rails) > 0}
 		r.speed, r.bulkAt = firstSpeed, -stale
-		s.rail, s.mending = r, false
-		s.Provider, s.Local, s.Remote = traits.Path, joined.Local, joined.Remote
+		s.rail, s.mending, s.State = r, false, Down
 		p.rails = append(p.rails, r)
 		if err := p.watch.add(r); err != nil {
 			p.fail(r, err)

@@ -29,8 +29,8 @@ type Rail struct {
 	link.Conn
 	// Slot is the same on both sides, and a later rail replaces an earlier one in
 	// it. It is the index of the dialler's Route, or MaxRails for a Rescue.
-	Slot          int
-	Local, Remote string
+	Slot                    int
+	Provider, Local, Remote string
 }
 
 // Route is one way to the peer.
@@ -113,4 +113,12 @@ func (c *Conn) Rails() []Stats {
 		}
 	}
 	return all
+}
+
+// Of returns c's Rails, or nil if it is another kind of link.
+func Of(c link.Conn) []Stats {
+	if railed, ok := c.(*Conn); ok {
+		return railed.Rails()
+	}
+	return nil
 }

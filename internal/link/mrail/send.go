@@ -1,6 +1,7 @@
 package mrail
 
 import (
+	"slices"
 	"time"
 
 	"github.com/weft/weft/internal/link/spool"
@@ -66,7 +67,7 @@ func (p *pipe) send(now time.Duration) {
 	}
 	// When all are stalled, it is most likely the peer that is not polling.
 	for _, r := range p.rails {
-		if r.stalled && up > 0 {
+		if len(r.pieces) > 0 && (r.stalled && up > 0 || p.outrun(r)) {
 			p.reclaim(r)
 		}
 	}
@@ -99,6 +100,15 @@ func (p *pipe) send(now time.Duration) {
 	}
 }
 
+// outrun reports whether r has far too much to do, and another rail would do it
+// much sooner. That happens before r's speed is known, or when it drops.
+func (p *pipe) outrun(r *rail) bool {
+	left := r.finish(0)
+	return left > 4*horizon+2*r.rtt && slices.ContainsFunc(p.rails, func(other *rail) bool {
+		return !other.stalled && other.measured && other.finish(r.load()) < left/4
+	})
+}
+
 // choose returns the rail that would deliver the next piece of n bytes first, or
 // nil if it is better to wait. up is the number of rails that are not stalled.
 func (p *pipe) choose(now time.Duration, n, up int) *rail {
@@ -113,7 +123,7 @@ func (p *pipe) choose(now time.Duration, n, up int) *rail {
 		}
 		finish := r.finish(min(n, maxPiece))
 		soonest = min(soonest, finish)
-		if finish < bestTime && !r.refused && (up < 2 || !r.full()) {
+		if finish < bestTime && !r.refused && (up == 0 || !r.full()) {
 			best, bestTime = r, finish
 		}
 	}
