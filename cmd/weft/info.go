@@ -171,6 +171,9 @@ func (o *infoOptions) printVerdicts(w io.Writer, node string, flags ofi.Flags) e
 func (o *infoOptions) printParams(w io.Writer) (err error) {
 	for _, d := range param.All() {
 		value := os.Getenv(d.Name)
+		if value != "" && d.Name == param.Secret.Name() {
+			value = "(hidden)"
+		}
 		switch {
 		case !holds(d.Name, o.envFilter):
 		case o.json:

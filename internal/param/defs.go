@@ -23,6 +23,10 @@ var (
 		"The memory that an endpoint may hold for messages that nobody has asked for yet.")
 	PeerTimeout = define("WEFT_PEER_TIMEOUT", duration, 10*time.Second, "10s",
 		"How long a peer may be unreachable before it counts as lost.")
+	Secret = define("WEFT_SECRET", text, "", "none",
+		"The secret that the ranks of a job prove to each other in Join, where the launcher carries none.")
+	Collectives = define("WEFT_COLLECTIVES", text, "", "none",
+		"Rows to put first in the table of collective algorithms, between semicolons.")
 	LogLevel = define("FI_LOG_LEVEL", level, slog.LevelWarn, "warn",
 		"How much to log on standard error: off, error, warn, trace, info or debug.")
 	LogProv = define("FI_LOG_PROV", list, nil, "all",

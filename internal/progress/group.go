@@ -41,6 +41,7 @@ type Group struct {
 	again     []*Handle // to be polled in the next round
 	dirty     []*Handle // written to, and not flushed
 	tasks     []Task
+	later     []Task // they join tasks after the next poll
 	rounds    uint64
 	weight    int // the cost of a round, in empty polls of a memory link
 	countdown int // to the next sweep, in the same unit
@@ -169,6 +170,13 @@ func (g *Group) readMail() bool {
 // Defer has t run at the end of this round, or in the next.
 func (g *Group) Defer(t Task) {
 	g.tasks = append(g.tasks, t)
+	g.attend()
+}
+
+// DeferRound has t run after the sources have been polled again, so that a long
+// job done in pieces starves none of them.
+func (g *Group) DeferRound(t Task) {
+	g.later = append(g.later, t)
 	g.attend()
 }
 

@@ -29,7 +29,7 @@ func (g *Group) round() (moved bool) {
 	if g.countdown -= g.weight; g.countdown <= 0 || g.weight == 0 || g.signal.Load() {
 		moved = g.sweep() || moved
 	}
-	if len(g.again)|len(g.tasks)|len(g.dirty) != 0 {
+	if len(g.again)|len(g.tasks)|len(g.later)|len(g.dirty) != 0 {
 		moved = g.finishRound() || moved
 	}
 	return moved
@@ -43,6 +43,11 @@ func (g *Group) finishRound() (moved bool) {
 		moved = g.poll(h, false) || moved
 	}
 	g.spare = again
+	if len(g.later) > 0 {
+		g.tasks = append(g.tasks, g.later...)
+		clear(g.later)
+		g.later = g.later[:0]
+	}
 	if len(g.tasks) > 0 {
 		g.RunTasks()
 		moved = true
@@ -108,7 +113,7 @@ func (g *Group) rest() bool {
 
 // busy reports whether something needs polling, with no event to say so.
 func (g *Group) busy() bool {
-	return len(g.hot)|len(g.again)|len(g.dirty)|len(g.tasks) != 0
+	return len(g.hot)|len(g.again)|len(g.dirty)|len(g.tasks)|len(g.later) != 0
 }
 
 // yieldAfter is how long a caller may poll in vain before it lets others run:

@@ -1,0 +1,328 @@
+// Package collective runs schedules on the engine, for both public APIs. It
+// checks that ranks agree, tells them all of a failure, and lets the survivors
+// agree on who is left.
+//
+// Except for Prepare, every call is made under the progress group's lock.
+package collective
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/weft/weft/internal/collective/schedule"
+	"github.com/weft/weft/internal/engine"
+	"github.com/weft/weft/internal/fault"
+	"github.com/weft/weft/internal/progress"
+	"github.com/weft/weft/internal/wire"
+)
+
+// Lanes is how many collectives of one group can run at once.
+const Lanes = 9
+
+// A tag is the group's ID above a lane's number, or above noteLane.
+const (
+	laneBits = 4
+	noteLane = 1<<laneBits - 1
+)
+
+// Config describes a Group. All ranks must give the same ID, Hosts and Table.
+type Config struct {
+	ID       uint64 // unlike that of any other open group with two of these ranks
+	Rank     int
+	Peers    []*engine.Peer // by rank; nil for this one, and for any that it never talks to
+	Hosts    []int          // as in schedule.Layout
+	Table    *schedule.Table
+	Pool     *engine.Pool
+	Queue    *engine.Queue
+	Progress *progress.Group
+}
+
+// Failure is why a group's calls fail, and the rank that it began with.
+type Failure struct {
+	Rank int
+	Err  error
+}
+
+func (f *Failure) Error() string { return fmt.Sprintf("rank %d: %v", f.Rank, f.Err) }
+func (f *Failure) Unwrap() error { return f.Err }
+
+// Group is one rank's view of a set of ranks.
+type Group struct {
+	id       uint64
+	layout   schedule.Layout
+	table    *schedule.Table
+	pool     *engine.Pool
+	queue    *engine.Queue
+	progress *progress.Group
+	members  []member
+	lanes    [Lanes]*lane
+
+	limits   [Lanes]limit
+	cause    *Failure // the first reason for any limit
+	vanished *Failure // the first rank that was lost without a word
+	told     bool     // this rank has stopped, and has said so
+	closed   bool
+	shrink   shrink
+
+	notes               engine.Completions
+	scheduled, watching bool
+	timer               *time.Timer
+}
+
+// limit says how many of a lane's calls can succeed. A rank that stops has done
+// its part in the calls that it finished, so those still run on slower ranks.
+type limit struct {
+	calls uint64
+	cause error
+}
+
+type member struct {
+	peer   *engine.Peer
+	buffer []byte // for its next note
+	gone   error  // why it will send nothing more
+	voted  bool
+	ruling []byte
+}
+
+// New returns a Group, which the caller must Close.
+func New(cfg Config) *Group {
+	g := &Group{
+		id: cfg.ID, layout: schedule.Layout{Rank: cfg.Rank, Size: len(cfg.Peers), Hosts: cfg.Hosts},
+		table: cfg.Table, pool: cfg.Pool, queue: cfg.Queue, progress: cfg.Progress, members: make([]member, len(cfg.Peers)),
+	}
+	for i := range g.limits {
+		g.limits[i].calls = math.MaxUint64
+	}
+	for rank, p := range cfg.Peers {
+		if p != nil {
+			g.members[rank] = member{peer: p, buffer: make([]byte, maxNote(len(cfg.Peers)))}
+			g.listen(rank)
+		}
+	}
+	return g
+}
+
+// Subgroup returns the group of the given ranks, in that order, which include
+// this one. They all give the same salt, and a different one each time.
+func (g *Group) Subgroup(ranks []int, salt ...uint64) *Group {
+	cfg := Config{ID: g.id, Rank: slices.Index(ranks, g.layout.Rank), Table: g.table, Pool: g.pool, Queue: g.queue, Progress: g.progress}
+	for _, word := range salt {
+		cfg.ID = mix(cfg.ID, word)
+	}
+	var places []int
+	for _, rank := range ranks {
+		cfg.ID, cfg.Peers = mix(cfg.ID, uint64(rank)), append(cfg.Peers, g.members[rank].peer)
+		if g.layout.Hosts != nil {
+			places = append(places, g.layout.Hosts[rank])
+		}
+	}
+	cfg.Hosts = Hosts(places)
+	return New(cfg)
+}
+
+// Hosts turns a name for each rank's host into the form that Config takes.
+func Hosts[T comparable](places []T) (hosts []int) {
+	lowest := map[T]int{}
+	for rank, place := range places {
+		if _, ok := lowest[place]; !ok {
+			lowest[place] = rank
+		}
+		hosts = append(hosts, lowest[place])
+	}
+	return hosts
+}
+
+// Finished returns how many calls have succeeded on a lane.
+func (g *Group) Finished(lane int) uint64 {
+	if g.lanes[lane] == nil {
+		return 0
+	}
+	return g.lanes[lane].done
+}
+
+// Start queues a prepared call on its lane. It may be done before Start returns.
+func (g *Group) Start(c *Call) { g.lane(c.Lane).push(c) }
+
+func (g *Group) lane(i int) *lane {
+	if g.lanes[i] == nil {
+		g.lanes[i] = &lane{group: g, index: i, tag: g.id<<laneBits | uint64(i), buffers: make([][]byte, schedule.Parts)}
+	}
+	return g.lanes[i]
+}
+
+// yield has the group run again once the links have been polled.
+func (g *Group) yield() {
+	if !g.scheduled {
+		g.scheduled = true
+		g.progress.DeferRound(g)
+	}
+}
+
+func (g *Group) schedule() {
+	if !g.scheduled {
+		g.scheduled = true
+		g.progress.Defer(g)
+	}
+}
+
+// Run implements progress.Task. It reads notes before it runs lanes: a rank that
+// stopped and then exited is not to blame for the transfers that its exit broke.
+func (g *Group) Run() {
+	g.scheduled = false
+	for op := g.notes.Pop(); op != nil; op = g.notes.Pop() {
+		g.onNote(op)
+	}
+	for _, l := range g.lanes {
+		switch {
+		case l == nil || l.call == nil:
+		case l.failure == nil:
+			l.advance()
+		case g.vanished != nil && errors.Is(l.failure, fault.PeerLost):
+			g.Fail(g.vanished)
+		default:
+			g.Fail(l.failure)
+		}
+	}
+}
+
+// Fail ends every call of this rank, now and later, and tells the other ranks.
+func (g *Group) Fail(f *Failure) {
+	if !g.told {
+		g.stop(f, false)
+	}
+}
+
+// Close ends every call of this rank with fault.Closed, and tells the other
+// ranks. The Group lives on in the engine until they have closed it too.
+func (g *Group) Close() {
+	if g.closed {
+		return
+	}
+	g.closed = true
+	g.stop(&Failure{g.layout.Rank, fmt.Errorf("the group is %w", fault.Closed)}, true)
+	for i := range g.limits {
+		g.limits[i] = limit{0, fault.Closed}
+	}
+	clear(g.lanes[:])
+	g.endShrink(nil, fault.Closed)
+}
+
+func (g *Group) stop(f *Failure, last bool) {
+	n := note{kind: noteStop, last: last}
+	for i := range n.calls {
+		n.calls[i] = g.Finished(i)
+	}
+	g.told = true
+	g.restrict(n.calls, f)
+	if last {
+		f = g.cause // a rank that leaves because of another passes the blame on
+	}
+	n.rank, n.text = f.Rank, f.Err.Error()
+	n.reason = max(0, slices.IndexFunc(reasons, func(kind error) bool { return errors.Is(f, kind) }))
+	g.sendAll(n.bytes(), 0)
+	for i := range g.members {
+		g.sweep(&g.members[i])
+	}
+}
+
+// restrict lowers the lanes' limits, and ends the calls that are past them.
+func (g *Group) restrict(calls [Lanes]uint64, f *Failure) {
+	if g.cause == nil {
+		g.cause = f
+	}
+	for i, l := range g.lanes {
+		if calls[i] < g.limits[i].calls {
+			g.limits[i] = limit{calls[i], f}
+		}
+		if l != nil && l.call != nil && l.done >= g.limits[i].calls {
+			l.abort(g.limits[i].cause)
+		}
+	}
+}
+
+// listen awaits a rank's next note. The receive also fails when the rank is lost.
+func (g *Group) listen(rank int) {
+	op, m := g.pool.Get(), &g.members[rank]
+	op.Kind, op.Space, op.Tag, op.Peer = engine.Recv, wire.Collective, g.id<<laneBits|noteLane, m.peer
+	op.Buffer.Bytes, op.Context, op.Sink = m.buffer, uint64(rank), g
+	g.queue.Post(op)
+}
+
+// sendAll sends a note to every rank from the given one up.
+func (g *Group) sendAll(text []byte, from int) {
+	for rank := from; rank < len(g.members); rank++ {
+		g.send(rank, text)
+	}
+}
+
+func (g *Group) send(rank int, text []byte) {
+	// One that has closed the group still waits for this rank's last note.
+	if m := &g.members[rank]; m.peer != nil && (m.gone == nil || m.gone == errLeft && g.closed) {
+		op := g.pool.Get()
+		op.Kind, op.Space, op.Tag, op.Flags = engine.Send, wire.Collective, g.id<<laneBits|noteLane, engine.Inject
+		op.Buffer.Bytes, op.Sink = text, g
+		m.peer.Post(op)
+	}
+}
+
+// Complete implements engine.Sink for notes.
+func (g *Group) Complete(op *engine.Op) {
+	if op.Kind == engine.Send {
+		op.Free() // if it failed, so does the receive from that rank
+		return
+	}
+	g.notes.Push(op)
+	g.schedule()
+}
+
+var errLeft = fmt.Errorf("%w: it has closed the group", ErrAbandoned)
+
+func (g *Group) onNote(op *engine.Op) {
+	rank, length, err := int(op.Context), op.Len, op.Err
+	op.Free()
+	m := &g.members[rank]
+	var n note
+	if err == nil {
+		n, err = parseNote(m.buffer[:length], len(g.members))
+	}
+	switch {
+	case err != nil:
+		if m.gone = err; g.vanished == nil {
+			g.vanished = &Failure{rank, err}
+		}
+		if !errors.Is(err, fault.PeerLost) {
+			g.Fail(&Failure{rank, err})
+		}
+	case n.kind == noteProbe && !g.told:
+		g.lane(n.lane).onProbe(rank, n.probe)
+	case n.kind == noteStop:
+		if n.last {
+			m.gone = errLeft
+		}
+		g.restrict(n.calls, &Failure{n.rank, &hearsay{reasons[n.reason], n.text}})
+	case n.kind == noteVote:
+		m.voted = true
+		g.shrink.exclude(n.ranks)
+	case n.kind == noteRuling:
+		m.ruling = n.ranks
+	}
+	if m.gone == nil {
+		g.listen(rank)
+	}
+	g.advanceShrink()
+	g.sweep(m)
+}
+
+// sweep drops what a rank sent for calls that will never run.
+func (g *Group) sweep(m *member) {
+	for g.told && m.peer != nil {
+		stale := g.queue.Peek(wire.Collective, m.peer, g.id<<laneBits, noteLane)
+		if stale == nil || stale.Tag&noteLane == noteLane && m.gone == nil {
+			return // its notes are read in turn, and each is followed by a sweep
+		}
+		stale.Discard()
+	}
+}

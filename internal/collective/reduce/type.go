@@ -1,0 +1,110 @@
+package reduce
+
+import (
+	"fmt"
+	"hash/fnv"
+	"io"
+	"reflect"
+	"strconv"
+	"sync"
+
+	"github.com/weft/weft/internal/atomics"
+	"github.com/weft/weft/internal/fault"
+)
+
+// Type is a type of element. Types that are laid out alike have the same ID,
+// whatever they are called.
+type Type struct {
+	Name   string
+	ID     uint64
+	Size   int
+	Number atomics.Type // beyond the datatypes, for a type that is no number
+	Bool   bool
+}
+
+// Op is a reduction.
+type Op struct {
+	Func Func
+	// ID tells the standard operations apart, and is Custom for any other.
+	ID uint8
+}
+
+// Custom is the ID of an operation of the user's, which need not commute.
+const Custom = 15
+
+// Standard returns a standard operation on a type.
+func Standard(op atomics.Op, t *Type) (Op, error) {
+	number := t.Number
+	if t.Bool && (op == atomics.BAnd || op == atomics.BOr || op == atomics.BXor) {
+		number = atomics.Uint8
+	}
+	f := For(op, number)
+	if f == nil {
+		return Op{}, fmt.Errorf("%w: the operation is not defined on %s", fault.Invalid, t.Name)
+	}
+	return Op{f, uint8(op) + 1}, nil
+}
+
+var scalars = func() (byKind [reflect.Complex128 + 1]*Type) {
+	byKind[reflect.Bool] = &Type{"bool", uint64(reflect.Bool), 1, types, true}
+	for number, kind := range [types]reflect.Kind{
+		reflect.Int8, reflect.Uint8, reflect.Int16, reflect.Uint16, reflect.Int32, reflect.Uint32,
+		reflect.Int64, reflect.Uint64, reflect.Float32, reflect.Float64, reflect.Complex64, reflect.Complex128,
+	} {
+		byKind[kind] = &Type{kind.String(), uint64(kind), atomics.Type(number).Size(), atomics.Type(number), false}
+	}
+	word := reflect.Kind(strconv.IntSize / 64) // the 64-bit kinds follow the 32-bit ones
+	byKind[reflect.Int], byKind[reflect.Uint] = byKind[reflect.Int32+word], byKind[reflect.Uint32+word]
+	byKind[reflect.Uintptr] = byKind[reflect.Uint]
+	return byKind
+}()
+
+// Byte is the type of a call that has no other.
+var Byte = scalars[reflect.Uint8]
+
+var composites sync.Map // from reflect.Type to *Type
+
+// TypeOf describes T, which must be numbers and booleans, or arrays and structs
+// of them.
+func TypeOf[T any]() (*Type, error) { return typeOf(reflect.TypeFor[T]()) }
+
+func typeOf(t reflect.Type) (*Type, error) {
+	if kind := t.Kind(); int(kind) < len(scalars) {
+		return scalars[kind], nil
+	}
+	if known, ok := composites.Load(t); ok {
+		return known.(*Type), nil
+	}
+	hash := fnv.New64a()
+	if bad := describe(hash, t); bad != nil {
+		return nil, fmt.Errorf("%w: an element of type %v holds a %v, which means nothing in another process", fault.Invalid, t, bad)
+	}
+	if t.Size() == 0 {
+		return nil, fmt.Errorf("%w: an element of type %v is empty", fault.Invalid, t)
+	}
+	described := &Type{Name: t.String(), ID: hash.Sum64(), Size: int(t.Size()), Number: types}
+	composites.Store(t, described)
+	return described, nil
+}
+
+// describe writes t's layout, or returns the part of it that is no plain data.
+func describe(w io.Writer, t reflect.Type) reflect.Type {
+	switch kind := t.Kind(); {
+	case int(kind) < len(scalars):
+		fmt.Fprint(w, scalars[kind].Name)
+	case kind == reflect.Array:
+		fmt.Fprintf(w, "[%d]", t.Len())
+		return describe(w, t.Elem())
+	case kind == reflect.Struct:
+		for field := range t.Fields() {
+			fmt.Fprintf(w, "{%d ", field.Offset)
+			if bad := describe(w, field.Type); bad != nil {
+				return bad
+			}
+		}
+		fmt.Fprintf(w, "}%d", t.Size())
+	default:
+		return t
+	}
+	return nil
+}
