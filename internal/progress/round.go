@@ -140,3 +140,9 @@ func (g *Group) Progress() bool {
 	}
 	return moved
 }
+
+// Refresh is Progress that also looks at every cold source.
+func (g *Group) Refresh() {
+	g.countdown = 0
+	g.Progress()
+}

@@ -1,0 +1,49 @@
+package weft
+
+import (
+	"fmt"
+
+	"github.com/weft/weft/internal/engine"
+	"github.com/weft/weft/internal/fault"
+	"github.com/weft/weft/ofi"
+)
+
+// The kinds of failure, for [errors.Is]. A call that its context ends returns an
+// error that wraps the context's.
+var (
+	// ErrClosed says that the endpoint, peer, region or message was closed here.
+	ErrClosed = fault.Closed
+	// ErrPeerLost says that the peer ended, closed, or could not be reached.
+	ErrPeerLost = fault.PeerLost
+	// ErrTruncated says that a message was longer than the buffer, which holds its start.
+	ErrTruncated = fault.Truncated
+	// ErrAccess says that the peer refused a key, a right or a range.
+	ErrAccess = fault.Access
+	// ErrAuth says that one side did not admit the other.
+	ErrAuth = fault.Auth
+)
+
+// Error is the type of this package's errors. It has the operation, the peer,
+// libfabric's code and the cause.
+type Error = ofi.Error
+
+var (
+	errEndpointClosed = fmt.Errorf("the endpoint is %w", ErrClosed)
+	errPeerClosed     = fmt.Errorf("the peer was %w by this side", ErrClosed)
+)
+
+// failure gives err its operation and peer. p may be nil.
+func failure(op string, p *engine.Peer, err error) error {
+	if err == nil {
+		return nil
+	}
+	e := &Error{Op: op, Code: ofi.ErrnoOf(err), Err: err}
+	if p != nil {
+		e.Peer = p.Name
+	}
+	return e
+}
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", fault.Invalid, fmt.Sprintf(format, args...))
+}

@@ -1,0 +1,81 @@
+package weft
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/weft/weft/internal/engine"
+)
+
+// Outgoing is one send of an [Endpoint.Exchange].
+type Outgoing struct {
+	To   *Peer
+	Tag  Tag
+	Data []byte
+
+	Err error // set by Exchange
+}
+
+// Incoming is one receive of an [Endpoint.Exchange].
+type Incoming struct {
+	Match Match
+	Buf   []byte
+
+	Status Status // set by Exchange
+	Err    error  // likewise
+}
+
+// Exchange posts the receives and then the sends, each in order, and waits for
+// them all. So peers that swap large messages cannot deadlock, and need no
+// goroutines. One failure does not stop the others: each entry gets its own
+// outcome, and Exchange returns the first error.
+func (e *Endpoint) Exchange(ctx context.Context, sends []Outgoing, recvs []Incoming) error {
+	if err := e.checkExchange(ctx, sends, recvs); err != nil {
+		err = failure("exchange", nil, err)
+		for i := range sends {
+			sends[i].Err = err
+		}
+		for i := range recvs {
+			recvs[i].Status, recvs[i].Err = Status{}, err
+		}
+		return err
+	}
+	c := e.begin()
+	defer c.end()
+	for i := range recvs {
+		e.queue.Post(c.receive(recvs[i].Match, recvs[i].Buf))
+	}
+	for i := range sends {
+		op := c.add(engine.Send, sends[i].Data)
+		op.Tag = uint64(sends[i].Tag)
+		sends[i].To.peer.Post(op)
+	}
+	c.wait(ctx)
+	var first error
+	for i, op := range c.ops[len(recvs):] {
+		sends[i].Err = failure("send", op.Peer, op.Err)
+		first = cmp.Or(first, sends[i].Err)
+	}
+	for i, op := range c.ops[:len(recvs)] {
+		recvs[i].Status, recvs[i].Err = received("recv", op)
+		first = cmp.Or(first, recvs[i].Err)
+	}
+	return first
+}
+
+func (e *Endpoint) checkExchange(ctx context.Context, sends []Outgoing, recvs []Incoming) error {
+	for i := range sends {
+		if sends[i].To == nil {
+			return invalid("send %d has no peer", i)
+		}
+		if err := e.check(ctx, sends[i].To); err != nil {
+			return err
+		}
+	}
+	for i := range recvs {
+		if err := e.check(ctx, recvs[i].Match.From); err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
