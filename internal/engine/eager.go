@@ -12,7 +12,7 @@ import (
 func (p *Peer) TrySend(space wire.Space, tag uint64, data []byte) bool {
 	s := p.session
 	cost := int64(len(data)) + wire.Overhead
-	if s == nil || p.queue.head != nil || len(data) > s.eager || cost > s.credit {
+	if s == nil || p.hooked || p.queue.head != nil || len(data) > s.eager || cost > s.credit {
 		return false
 	}
 	frame := s.conn.Reserve(wire.MessageSize + len(data))

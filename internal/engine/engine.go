@@ -34,6 +34,14 @@ type Config struct {
 	Denied Rights
 	// Events reports every access to Owner.Remote.
 	Events bool
+	// Hook, if set, sees every operation, and serves the Queue too unless it has one.
+	Hook Hook
+}
+
+// Hook watches operations. With one set, no operation takes a path without an Op.
+type Hook interface {
+	// Posted sees an Op before it starts. To see it end, it wraps the Op's Sink.
+	Posted(op *Op)
 }
 
 // DefaultBudget is the Budget of an endpoint that sets none.
@@ -84,6 +92,7 @@ type Engine struct {
 	regions    *Regions
 	driver     Driver
 	owner      Owner
+	hook       Hook
 	self       identity
 	eagerLimit int
 	revive     bool
@@ -101,10 +110,13 @@ type Engine struct {
 
 // New returns an Engine with no peers.
 func New(cfg Config) *Engine {
+	if cfg.Queue.hook == nil {
+		cfg.Queue.hook = cfg.Hook
+	}
 	return &Engine{
 		queue: cfg.Queue, regions: cfg.Regions, driver: cfg.Driver, owner: cfg.Owner,
 		self: identity{cfg.ID, cfg.Context}, eagerLimit: cmp.Or(cfg.EagerLimit, link.MaxFrame),
-		revive: cfg.Revive, events: cfg.Events, denied: cfg.Denied,
+		revive: cfg.Revive, events: cfg.Events, denied: cfg.Denied, hook: cfg.Hook,
 		budget:   budget{limit: cmp.Or(cfg.Budget, DefaultBudget)},
 		sessions: make(map[identity]*Session),
 	}

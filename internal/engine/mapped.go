@@ -88,7 +88,7 @@ func (s *Session) direct(flags Flags, need Rights, key, address uint64, n int64)
 
 // idle returns the session if an operation without an Op may pass the queue.
 func (p *Peer) idle(flags Flags) *Session {
-	if p.queue.head != nil || flags&Fence != 0 {
+	if p.hooked || p.queue.head != nil || flags&Fence != 0 {
 		return nil
 	}
 	return p.session

@@ -10,6 +10,7 @@ import (
 // connection.
 type Peer struct {
 	session  *Session // nil unless operations may start
+	hooked   bool
 	queue    list[Op]
 	counts   Counts
 	number   uint64 // its name in a Queue
@@ -48,7 +49,7 @@ var peerNumbers atomic.Uint64
 
 // NewPeer returns a Peer with no connection.
 func (e *Engine) NewPeer(name string, context uint16) *Peer {
-	return &Peer{engine: e, number: peerNumbers.Add(1), Name: name, Context: context, err: e.closed}
+	return &Peer{engine: e, hooked: e.hook != nil, number: peerNumbers.Add(1), Name: name, Context: context, err: e.closed}
 }
 
 // Engine returns the Engine that p belongs to.

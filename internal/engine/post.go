@@ -13,6 +13,9 @@ import (
 func (p *Peer) Post(op *Op) {
 	p = p.Resolve()
 	op.Peer, op.Len = p, op.Buffer.Len()
+	if p.hooked {
+		p.engine.hook.Posted(op)
+	}
 	if op.Kind == Atomic || op.Flags&Inject != 0 {
 		if err := op.prepare(); err != nil {
 			op.complete(err)

@@ -17,6 +17,7 @@ type Queue struct {
 	unexpected table[Message] // each message is in all four chains that could ask for it
 	waiting    [4]int         // the posted receives of each shape
 	turn       uint64
+	hook       Hook
 	closed     error
 }
 
@@ -59,6 +60,9 @@ func keyOf(shape int, space wire.Space, from *Peer, tag uint64) key {
 // directed at a peer with no connection asks for one, so that it cannot outlive
 // the peer unnoticed.
 func (q *Queue) Post(op *Op) {
+	if q.hook != nil {
+		q.hook.Posted(op)
+	}
 	q.turn++
 	op.order = q.turn
 	if op.unusual && op.Claimed != nil {

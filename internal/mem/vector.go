@@ -17,6 +17,9 @@ func (v *Vector) Reset(parts [][]byte) {
 	}
 }
 
+// Parts returns the runs. The caller must not change the list.
+func (v *Vector) Parts() [][]byte { return v.parts }
+
 // Len implements Memory.
 func (v *Vector) Len() int64 { return v.total }
 

@@ -33,8 +33,6 @@ var (
 		"The providers whose records are logged. A leading ^ lists those to leave out.")
 	LogSubsys = define("FI_LOG_SUBSYS", subsystems, nil, "all",
 		"The subsystems whose records are logged: core, fabric, domain, ep_ctrl, ep_data, av, cq, eq, mr or cntr. A leading ^ lists those to leave out.")
-	Hook = define("FI_HOOK", hooks, nil, "none",
-		"The hooks that watch each operation: perf, trace, debug or noop.")
-	TraceFile = define("WEFT_TRACE_FILE", text, "", "the log",
-		"The file that the trace hook writes, for Perfetto. %p stands for the process ID.")
+	Hook = define("FI_HOOK", hooks, Hooks{}, "none",
+		"The hooks that watch each operation: perf, trace, trace=FILE, debug or noop.")
 )

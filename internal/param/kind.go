@@ -27,7 +27,7 @@ var (
 	level      = kind[slog.Level]{"String", parseLevel}
 	list       = kind[Filter]{"String", func(s string) (Filter, error) { return words(s), nil }}
 	subsystems = kind[Filter]{"String", parseSubsystems}
-	hooks      = kind[[]string]{"String", ParseHooks}
+	hooks      = kind[Hooks]{"String", ParseHooks}
 )
 
 // ParsePort reads a port number.
@@ -154,20 +154,32 @@ func parseSubsystems(s string) (Filter, error) {
 	return f, nil
 }
 
+// Hooks says which hooks are on.
+type Hooks struct {
+	Perf, Trace, Debug, Noop bool
+	TraceFile                string // empty means the log
+}
+
 // ParseHooks reads a list of hooks, with or without libfabric's prefix
-// ofi_hook_, and returns their plain names. The list "none" is empty.
-func ParseHooks(s string) ([]string, error) {
-	var names []string
-	for _, w := range words(s) {
-		switch name := strings.TrimPrefix(w, "ofi_hook_"); name {
-		case "perf", "trace", "debug", "noop":
-			if !slices.Contains(names, name) {
-				names = append(names, name)
-			}
-		case "none", "off":
-		default:
-			return nil, fmt.Errorf("unknown hook %q: want perf, trace, debug or noop", w)
+// ofi_hook_. The list "none" is empty.
+func ParseHooks(s string) (h Hooks, err error) {
+	for item := range strings.FieldsFuncSeq(s, func(r rune) bool { return r == ',' || r == ';' }) {
+		name, file, hasFile := strings.Cut(item, "=")
+		name = strings.TrimPrefix(strings.ToLower(strings.TrimSpace(name)), "ofi_hook_")
+		switch {
+		case name == "trace":
+			h.Trace, h.TraceFile = true, strings.TrimSpace(file)
+		case hasFile:
+			return Hooks{}, fmt.Errorf("hook %q: only trace takes a file", item)
+		case name == "perf":
+			h.Perf = true
+		case name == "debug":
+			h.Debug = true
+		case name == "noop":
+			h.Noop = true
+		case name != "none" && name != "off" && name != "":
+			return Hooks{}, fmt.Errorf("unknown hook %q: want perf, trace, debug or noop", name)
 		}
 	}
-	return names, nil
+	return h, nil
 }

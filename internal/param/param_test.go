@@ -44,12 +44,12 @@ func TestSizesAreReadAsPeopleTypeThem(t *testing.T) {
 
 func TestOtherSpellingsGiveTheSameValue(t *testing.T) {
 	t.Setenv("FI_LOG_LEVEL", " Debug ")
-	t.Setenv("FI_HOOK", `"OFI_HOOK_perf ; trace,perf"`)
+	t.Setenv("FI_HOOK", `"OFI_HOOK_perf ; Trace=My File,perf"`)
 	t.Setenv("WEFT_PEER_TIMEOUT", "1.5")
 	if err := Check(); err != nil {
 		t.Fatal(err)
 	}
-	if LogLevel.Get() != slog.LevelDebug || !slices.Equal(Hook.Get(), []string{"perf", "trace"}) || PeerTimeout.Get() != 1500*time.Millisecond {
+	if LogLevel.Get() != slog.LevelDebug || Hook.Get() != (Hooks{Perf: true, Trace: true, TraceFile: "My File"}) || PeerTimeout.Get() != 1500*time.Millisecond {
 		t.Errorf("got %v, %v and %v", LogLevel.Get(), Hook.Get(), PeerTimeout.Get())
 	}
 	for s, want := range map[string]bool{"yes": true, "ON": true, "1": true, "No": false, "off": false} {
