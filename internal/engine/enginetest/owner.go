@@ -1,0 +1,114 @@
+package enginetest
+
+import (
+	"fmt"
+
+	"github.com/weft/weft/internal/engine"
+	"github.com/weft/weft/internal/fault"
+	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/link/loop"
+	"github.com/weft/weft/internal/link/sim"
+)
+
+// owner is an Endpoint as its engine sees it.
+type owner struct{ *Endpoint }
+
+// maxAttempts stands for the time after which a node gives up on a dial.
+const maxAttempts = 5000
+
+func (o owner) Dial(p *engine.Peer, _ bool) {
+	attempts := o.dials[p]
+	if attempts == nil {
+		attempts = new(int)
+		o.dials[p] = attempts
+	}
+	*attempts++
+	o.later(func() { o.dial(p, attempts) })
+}
+
+func (o owner) dial(p *engine.Peer, attempts *int) {
+	e, w := o.Endpoint, o.world
+	to := w.listeners[p.Name]
+	switch {
+	case o.dials[p] != attempts && (o.stopped || to == nil || to.stopped || to == e || w.oneIn(2)):
+		return // called off in time
+	case to == nil || to.stopped || *attempts > maxAttempts:
+		p.Fail(fmt.Errorf("%w: nobody answers at %s", fault.PeerLost, p.Name))
+		return
+	case to == e:
+		o.Engine.Attach(new(loop.Conn), link.Hello{ID: o.ID, Name: o.Name}, p, nil)
+		return
+	}
+	options := sim.RandomOptions(w.Rand)
+	if w.Link != nil {
+		options = w.Link(e, to)
+	}
+	near, far := w.net.Pair(options)
+	to.later(func() { to.attach(far, e, nil) })
+	e.later(func() {
+		if o.dials[p] == attempts {
+			e.attach(near, to, p)
+		} else {
+			e.attach(near, to, nil) // the peer may already have chosen this connection
+		}
+	})
+}
+
+func (e *Endpoint) attach(conn link.Conn, other *Endpoint, dialled *engine.Peer) {
+	if e.stopped {
+		conn.Close()
+		return
+	}
+	e.Engine.Attach(conn, link.Hello{ID: other.ID, Name: other.Name}, dialled, nil)
+}
+
+func (o owner) Admit(hello link.Hello) *engine.Peer {
+	if !o.revive {
+		return o.Engine.NewPeer(hello.Name, 0)
+	}
+	if p := o.named[hello.Name]; p != nil && p.Resolve().Dialling() {
+		return p.Resolve()
+	}
+	return o.Peer(hello.Name)
+}
+
+func (o owner) Connected(p *engine.Peer, _ []byte) {
+	delete(o.dials, p)
+	if hook := o.Endpoint.Connected; hook != nil {
+		hook(p)
+	}
+}
+
+func (o owner) Merged(from, into *engine.Peer) {
+	delete(o.dials, from)
+	if hook := o.Endpoint.Merged; hook != nil {
+		hook(from, into)
+	}
+	o.checkDrained()
+}
+
+func (o owner) Lost(p *engine.Peer, err error) {
+	delete(o.dials, p)
+	if hook := o.Endpoint.Lost; hook != nil {
+		hook(p, err)
+	}
+	o.checkDrained()
+}
+
+func (o owner) checkDrained() {
+	if e := o.Endpoint; o.closing {
+		e.later(func() {
+			if o.Engine.Drained() {
+				e.Kill()
+			}
+		})
+	}
+}
+
+func (o owner) Remote(op *engine.Op) {
+	if hook := o.Endpoint.Remote; hook != nil {
+		hook(op)
+	} else {
+		op.Free()
+	}
+}

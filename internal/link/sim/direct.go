@@ -1,0 +1,72 @@
+package sim
+
+import (
+	"encoding/binary"
+
+	"github.com/weft/weft/internal/mem"
+)
+
+// direct is a conn that is also a link.Puller and a link.Sharer.
+type direct struct{ *conn }
+
+// fails is the fate of one pull or descriptor in eight.
+func (d direct) fails() bool { return d.net.rand.IntN(8) == 0 }
+
+// Offer keeps src, as a real peer's memory stays readable, so that a pull after
+// a missing Retract gets whatever the sender has put there since.
+func (d direct) Offer(ticket []byte, src mem.Buffer) []byte {
+	d.net.mu.Lock()
+	defer d.net.mu.Unlock()
+	if len(src.Bytes) == 0 || d.fails() {
+		return ticket
+	}
+	d.offers = append(d.offers, src.Bytes)
+	return binary.LittleEndian.AppendUint64(ticket, d.retired+uint64(len(d.offers)-1))
+}
+
+func (d direct) Retract() {
+	d.net.mu.Lock()
+	defer d.net.mu.Unlock()
+	d.retract()
+}
+
+func (c *conn) retract() { c.retired, c.offers = c.retired+uint64(len(c.offers)), nil }
+
+func (d direct) Pull(dst mem.Buffer, off, end int64, ticket []byte) int64 {
+	d.net.mu.Lock()
+	defer d.net.mu.Unlock()
+	if len(ticket) != 8 || dst.Far != nil || off == 0 && d.fails() {
+		return 0
+	}
+	i := binary.LittleEndian.Uint64(ticket) - d.peer.retired
+	if i >= uint64(len(d.peer.offers)) || end > int64(len(d.peer.offers[i])) {
+		return 0
+	}
+	end = min(end, off+1+d.net.rand.Int64N(256<<10))
+	return int64(copy(dst.Bytes[off:end], d.peer.offers[i][off:]))
+}
+
+func (d direct) SendFile(fd int) bool {
+	d.net.mu.Lock()
+	defer d.net.mu.Unlock()
+	if d.peer.closed || d.fails() {
+		return false
+	}
+	passed := -1
+	if !d.fails() {
+		passed = copyFile(fd)
+	}
+	d.peer.files = append(d.peer.files, passed)
+	return true
+}
+
+func (d direct) TakeFile() int {
+	d.net.mu.Lock()
+	defer d.net.mu.Unlock()
+	if len(d.files) == 0 {
+		return -1
+	}
+	fd := d.files[0]
+	d.files = d.files[1:]
+	return fd
+}
