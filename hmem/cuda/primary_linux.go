@@ -1,0 +1,127 @@
+//go:build amd64 || arm64
+
+package cuda
+
+import (
+	"cmp"
+	"fmt"
+	"runtime"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/hmem"
+	"github.com/weft/weft/internal/mem"
+)
+
+// primary is a device's primary context, which the CUDA runtime and the
+// frameworks above it also use.
+type primary struct {
+	device  uintptr // CUdevice
+	context uintptr // CUcontext
+}
+
+// call calls f in the context. A context is current on a thread, and goroutines
+// move between threads, so it is pushed for this one call. That also leaves alone
+// whatever the application has made current.
+//
+//go:uintptrescapes
+func (c *primary) call(f *function, args ...uintptr) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := cuCtxPushCurrent.call(c.context); err != nil {
+		return err
+	}
+	var popped uintptr
+	return cmp.Or(f.call(args...), cuCtxPopCurrent.call(uintptr(unsafe.Pointer(&popped))))
+}
+
+func (c *primary) Describe() string {
+	var name [256]byte
+	var version int32
+	if err := cmp.Or(
+		cuDeviceGetName.call(uintptr(unsafe.Pointer(&name)), uintptr(len(name)), c.device),
+		cuDriverGetVersion.call(uintptr(unsafe.Pointer(&version))),
+	); err != nil {
+		return "a CUDA device"
+	}
+	return fmt.Sprintf("%s, CUDA %d.%d", unix.ByteSliceToString(name[:]), version/1000, version%1000/10)
+}
+
+func (c *primary) Alloc(size int64) (uintptr, error) {
+	var base uintptr
+	err := c.call(cuMemAlloc, uintptr(unsafe.Pointer(&base)), uintptr(size))
+	return base, err
+}
+
+func (c *primary) Free(base uintptr) error { return c.call(cuMemFree, base) }
+
+// Adopt matters because cuMemcpy and cuMemset may otherwise return early.
+func (c *primary) Adopt(base uintptr) {
+	on := uint32(1)
+	_ = c.call(cuPointerSetAttribute, uintptr(unsafe.Pointer(&on)), attributeSyncMemops, base) // cuMemMap's memory lacks the attribute
+}
+
+func (c *primary) Pin(size int) ([]byte, error) {
+	var start *byte
+	if err := c.call(cuMemHostAlloc, uintptr(unsafe.Pointer(&start)), uintptr(size), hostAllocPortable); err != nil {
+		return nil, err
+	}
+	return unsafe.Slice(start, size), nil
+}
+
+func (c *primary) Export(base uintptr) (hmem.Handle, error) {
+	var h hmem.Handle
+	err := c.call(cuIpcGetMemHandle, uintptr(unsafe.Pointer(&h)), base)
+	return h, err
+}
+
+func (c *primary) Import(h hmem.Handle) (hmem.Allocation, error) {
+	address, err := c.openHandle(&h)
+	if err != nil {
+		return hmem.Allocation{}, err
+	}
+	var base, size uintptr
+	if err := c.call(cuMemGetAddressRange, uintptr(unsafe.Pointer(&base)), uintptr(unsafe.Pointer(&size)), address); err != nil {
+		c.Unmap(address)
+		return hmem.Allocation{}, err
+	}
+	return hmem.Allocation{Base: address, Size: int64(base + size - address)}, nil
+}
+
+func (c *primary) NewQueue() (hmem.Queue, error) {
+	s := &stream{in: c}
+	if err := c.call(cuStreamCreate, uintptr(unsafe.Pointer(&s.handle)), streamNonBlocking); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Giving something back fails only in a context that is broken, and then the next
+// operation reports it.
+
+func (c *primary) Unpin(pinned []byte) { _ = c.call(cuMemFreeHost, mem.Address(pinned)) }
+func (c *primary) Unmap(base uintptr)  { _ = c.call(cuIpcCloseMemHandle, base) }
+func (c *primary) Close()              { _ = cuDevicePrimaryCtxRelease.call(c.device) }
+func (s *stream) Close()               { _ = s.in.call(cuStreamDestroy, s.handle) }
+
+// stream uses the copies that name their direction: cuMemcpyAsync would take an
+// address that is no longer a device's for the host's, and crash.
+type stream struct {
+	in     *primary
+	handle uintptr // CUstream
+}
+
+func (s *stream) Upload(dst uintptr, src []byte) error {
+	return s.in.call(cuMemcpyHtoDAsync, dst, uintptr(unsafe.Pointer(unsafe.SliceData(src))), uintptr(len(src)), s.handle)
+}
+
+func (s *stream) Download(dst []byte, src uintptr) error {
+	return s.in.call(cuMemcpyDtoHAsync, uintptr(unsafe.Pointer(unsafe.SliceData(dst))), src, uintptr(len(dst)), s.handle)
+}
+
+func (s *stream) Copy(dst, src uintptr, n int64) error {
+	return s.in.call(cuMemcpyDtoDAsync, dst, src, uintptr(n), s.handle)
+}
+
+func (s *stream) Wait() error { return s.in.call(cuStreamSynchronize, s.handle) }

@@ -1,0 +1,149 @@
+// Package hmem moves bytes to, from and between devices whose memory the CPU
+// cannot touch. A vendor's Driver supplies the few calls that they all have.
+// Staging, sharing between processes and the trial are written once, here.
+package hmem
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+)
+
+// Driver is one vendor's library. All methods of a Driver and its Devices are
+// safe from any goroutine.
+type Driver interface {
+	// Name is the vendor's name for the library, such as "CUDA".
+	Name() string
+	// Load loads the library, and says why it cannot. It is called once, first.
+	Load() error
+	// Devices lists the ordinals, with those that the process already uses first.
+	Devices() ([]int, error)
+	// Locate returns the allocation that holds address, or one of no Size.
+	Locate(address uintptr) (Allocation, error)
+	Open(ordinal int) (Device, error)
+}
+
+// Allocation is a run of device memory as it was allocated.
+type Allocation struct {
+	Device int
+	Base   uintptr
+	Size   int64
+	ID     uint64 // differs from that of every earlier allocation of the process
+}
+
+// Device is an open device.
+type Device interface {
+	// Describe returns the model and the driver's version, for people.
+	Describe() string
+	Alloc(size int64) (uintptr, error)
+	Free(base uintptr) error
+	// Adopt readies an allocation for Queues: what the application has copied
+	// there by calls that look synchronous is complete when they return.
+	Adopt(base uintptr)
+	// Pin allocates host memory that Queues reach while the CPU goes on.
+	Pin(size int) ([]byte, error)
+	Unpin(pinned []byte)
+	NewQueue() (Queue, error)
+
+	// Export names an allocation to other processes on this host.
+	Export(base uintptr) (Handle, error)
+	// Import maps another process's allocation, of which it gives Base and Size.
+	Import(h Handle) (Allocation, error)
+	Unmap(base uintptr)
+	Close()
+}
+
+// Handle is a Driver's name for an allocation. CUDA's, ROCm's and Level Zero's
+// all have this size.
+type Handle [64]byte
+
+// Queue runs copies in order, and waits for no other work of the device. It
+// serves one goroutine at a time. Host memory that it is given lies outside
+// any stack, and is left alone until Wait.
+type Queue interface {
+	Upload(dst uintptr, src []byte) error
+	Download(dst []byte, src uintptr) error
+	Copy(dst, src uintptr, n int64) error
+	// Wait returns once all copies are complete, and visible to kernels.
+	Wait() error
+	Close()
+}
+
+// Kind identifies a Driver between processes. Its values are libfabric's fi_hmem_iface.
+type Kind uint8
+
+// CUDA is the Kind of NVIDIA's driver.
+const CUDA Kind = 1
+
+// ErrNoDriver is the reason in a program that imports no driver.
+var ErrNoDriver = errors.New(`this program has no driver for device memory: import _ "github.com/weft/weft/hmem/cuda"`)
+
+// vendor is a registered Driver.
+type vendor struct {
+	Driver
+	kind  Kind
+	load  func() error
+	trial func() (string, error)
+
+	mu      sync.Mutex
+	devices map[int]*device // open until the process ends
+}
+
+var vendors []*vendor
+
+// Register adds a Driver. It is for init functions.
+func Register(kind Kind, d Driver) {
+	v := &vendor{Driver: d, kind: kind, load: sync.OnceValue(d.Load), devices: make(map[int]*device)}
+	v.trial = sync.OnceValues(v.try)
+	vendors = append(vendors, v)
+}
+
+// first returns what the first vendor that succeeds returns, or why each failed.
+func first[T any](try func(*vendor) (T, error)) (none T, err error) {
+	if len(vendors) == 0 {
+		return none, ErrNoDriver
+	}
+	var reasons []error
+	for _, v := range vendors {
+		if err = v.load(); err == nil {
+			var result T
+			if result, err = try(v); err == nil {
+				return result, nil
+			}
+		}
+		reasons = append(reasons, fmt.Errorf("%s: %w", v.Name(), err))
+	}
+	return none, errors.Join(reasons...)
+}
+
+func (v *vendor) device(ordinal int) (*device, error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if d := v.devices[ordinal]; d != nil {
+		return d, nil
+	}
+	opened, err := v.Open(ordinal)
+	if err != nil {
+		return nil, fmt.Errorf("opening device %d: %w", ordinal, err)
+	}
+	d := &device{Device: opened, vendor: v, ordinal: ordinal}
+	v.devices[ordinal] = d
+	return d, nil
+}
+
+// deviceInUse returns a device of that kind that is open already, or nil.
+// Opening one takes hundreds of megabytes of it, which no peer should cause.
+func deviceInUse(kind Kind) (lowest *device) {
+	for _, v := range vendors {
+		if v.kind != kind || !v.mu.TryLock() { // its holder may take a second to open one
+			continue
+		}
+		for _, d := range v.devices {
+			if lowest == nil || d.ordinal < lowest.ordinal {
+				lowest = d
+			}
+		}
+		v.mu.Unlock()
+	}
+	return lowest
+}

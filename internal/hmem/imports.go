@@ -1,0 +1,105 @@
+package hmem
+
+import (
+	"sync"
+	"time"
+)
+
+// Mapping a peer's allocation takes as long as copying hundreds of megabytes, so
+// mappings are kept. But one keeps the memory alive after its owner has freed it,
+// so each goes after one or two idle periods.
+const (
+	idlePeriod = time.Second
+	maxImports = 1024 // further allocations are streamed
+)
+
+type imports struct {
+	sync.Mutex
+	byHandle map[Handle]*mapping
+	sweeping bool // a timer is set
+}
+
+// mapping is a peer's allocation. One that could not be mapped is kept too, so
+// that the driver is not asked for each message.
+type mapping struct {
+	ticket
+	local  uintptr // 0 if the driver refused
+	users  int
+	recent bool
+}
+
+// acquire maps the allocation that t names until release, or returns nil.
+func (d *device) acquire(t *ticket) *mapping {
+	c := &d.imports
+	c.Lock()
+	defer c.Unlock()
+	m := c.byHandle[t.handle]
+	if m == nil {
+		if m = d.open(t); m == nil {
+			return nil
+		}
+	}
+	if m.local == 0 || m.size != t.size {
+		return nil
+	}
+	m.users++
+	m.recent = true
+	return m
+}
+
+func (d *device) release(m *mapping) {
+	d.imports.Lock()
+	m.users--
+	d.imports.Unlock()
+}
+
+func (d *device) open(t *ticket) *mapping {
+	c := &d.imports
+	// What the exporter had at these addresses, it has freed.
+	d.evict(func(m *mapping) bool {
+		return m.process == t.process && m.base < t.base+uintptr(t.size) && t.base < m.base+uintptr(m.size)
+	})
+	if len(c.byHandle) >= maxImports {
+		return nil
+	}
+	m := &mapping{ticket: *t, recent: true}
+	if a, err := d.Import(t.handle); err == nil && a.Size >= t.size {
+		m.local = a.Base
+	} else if err == nil {
+		d.Unmap(a.Base)
+	}
+	if c.byHandle == nil {
+		c.byHandle = make(map[Handle]*mapping)
+	}
+	c.byHandle[t.handle] = m
+	if !c.sweeping {
+		c.sweeping = true
+		time.AfterFunc(idlePeriod, d.sweep)
+	}
+	return m
+}
+
+func (d *device) evict(chosen func(*mapping) bool) {
+	for h, m := range d.imports.byHandle {
+		if m.users == 0 && chosen(m) {
+			delete(d.imports.byHandle, h)
+			if m.local != 0 {
+				d.Unmap(m.local)
+			}
+		}
+	}
+}
+
+func (d *device) sweep() {
+	c := &d.imports
+	c.Lock()
+	defer c.Unlock()
+	d.evict(func(m *mapping) bool {
+		idle := !m.recent
+		m.recent = false
+		return idle
+	})
+	if c.sweeping = len(c.byHandle) > 0; c.sweeping {
+		time.AfterFunc(idlePeriod, d.sweep)
+	}
+}

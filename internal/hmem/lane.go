@@ -1,0 +1,117 @@
+package hmem
+
+import (
+	"cmp"
+	"sync"
+)
+
+const (
+	// laneSize trades the 10 µs that a copy takes to start and finish against
+	// how long the link waits for the first piece.
+	laneSize = 1 << 20
+	// maxLanes bounds the pinned memory of a device. Transfers beyond it use
+	// small lanes of ordinary memory, whose copies do not overlap with the link.
+	maxLanes      = 64
+	plainLaneSize = 64 << 10
+)
+
+// device is an open Device, and what is kept for it between operations.
+type device struct {
+	Device
+	vendor  *vendor
+	ordinal int
+
+	mu     sync.Mutex
+	queues []Queue
+	pinned [][]byte // not in use
+	lanes  int      // pinned so far
+
+	exports exports
+	imports imports
+}
+
+// lane is host memory that stands in for a run of a device's.
+type lane struct {
+	room  []byte
+	queue Queue // held while a copy is in flight
+	off   int64 // where the run starts in the Span
+	n     int   // how much of room it covers
+}
+
+func (l *lane) holds(off int64) bool { return l.off <= off && off < l.off+int64(l.n) }
+
+func (d *device) takeRoom() []byte {
+	d.mu.Lock()
+	room, grow := pop(&d.pinned), d.lanes < maxLanes
+	if room == nil && grow {
+		d.lanes++
+	}
+	d.mu.Unlock()
+	if room == nil && grow {
+		room, _ = d.Pin(laneSize) // a failure uses up its turn, so a host that is short is not asked for ever
+	}
+	if room == nil {
+		room = make([]byte, plainLaneSize)
+	}
+	return room
+}
+
+func (d *device) giveRoom(room []byte) {
+	if len(room) == laneSize {
+		d.mu.Lock()
+		d.pinned = append(d.pinned, room)
+		d.mu.Unlock()
+	}
+}
+
+func (d *device) takeQueue() (Queue, error) {
+	d.mu.Lock()
+	q := pop(&d.queues)
+	d.mu.Unlock()
+	if q != nil {
+		return q, nil
+	}
+	return d.NewQueue()
+}
+
+// finish waits for q, and takes it back.
+func (d *device) finish(q Queue) error {
+	err := q.Wait()
+	d.mu.Lock()
+	d.queues = append(d.queues, q)
+	d.mu.Unlock()
+	return err
+}
+
+// start begins the copy between l and the device memory at address.
+func (d *device) start(l *lane, address uintptr, upload bool) (err error) {
+	if l.queue, err = d.takeQueue(); err != nil {
+		return err
+	}
+	if upload {
+		err = l.queue.Upload(address, l.room[:l.n])
+	} else {
+		err = l.queue.Download(l.room[:l.n], address)
+	}
+	if err != nil || len(l.room) != laneSize { // so that queues are bounded as lanes are
+		return cmp.Or(err, d.await(l))
+	}
+	return nil
+}
+
+// await ends l's copy, if it has one in flight.
+func (d *device) await(l *lane) error {
+	q := l.queue
+	if q == nil {
+		return nil
+	}
+	l.queue = nil
+	return d.finish(q)
+}
+
+func pop[T any](stack *[]T) (top T) {
+	if n := len(*stack) - 1; n >= 0 {
+		top, *stack = (*stack)[n], (*stack)[:n]
+	}
+	return top
+}

@@ -1,0 +1,106 @@
+package hmem
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/weft/weft/internal/mem"
+)
+
+// view is a Span as one operation's mem.Memory. The link works on the front lane
+// while the device copies the back one. Between two Settles a view is only a
+// source or only a sink.
+type view struct {
+	Span
+	front, back lane
+	filling     bool  // front holds bytes that the device lacks
+	err         error // the first failure since the last Settle
+}
+
+// Part implements mem.Divisible.
+func (v *view) Part(off, n int64) mem.Memory { return v.Cut(off, n).Memory() }
+
+// Source implements mem.Memory. It reads ahead, within the n bytes.
+func (v *view) Source(off, n int64) ([]byte, error) {
+	if !v.front.holds(off) {
+		v.front, v.back = v.back, v.front
+		if !v.front.holds(off) {
+			v.fetch(&v.front, off, n)
+		}
+		if next := v.front.off + int64(v.front.n); next < off+n && len(v.front.room) == laneSize {
+			v.fetch(&v.back, next, off+n-next)
+		}
+		v.note(v.in.device.await(&v.front))
+	}
+	if v.err != nil {
+		return nil, v.err
+	}
+	window := v.front.room[off-v.front.off : v.front.n]
+	return window[:min(n, int64(len(window)))], nil
+}
+
+func (v *view) fetch(l *lane, off, n int64) {
+	if v.prepare(l, off) {
+		l.n = int(min(n, int64(len(l.room))))
+		v.note(v.in.device.start(l, v.address+uintptr(off), false))
+	}
+}
+
+// prepare makes l an empty lane at off, and reports whether all is well.
+func (v *view) prepare(l *lane, off int64) bool {
+	if v.front.room == nil {
+		v.note(v.in.check())
+	}
+	v.note(v.in.device.await(l))
+	if l.room == nil {
+		l.room = v.in.device.takeRoom()
+	}
+	l.off, l.n = off, 0
+	return v.err == nil
+}
+
+// Sink implements mem.Memory. Adjoining pieces gather in a lane until it is full.
+func (v *view) Sink(off, n int64) ([]byte, error) {
+	if l := &v.front; !v.filling || l.n == len(l.room) || off != l.off+int64(l.n) {
+		if v.flush(); l.queue != nil {
+			v.front, v.back = v.back, v.front
+		}
+		v.filling = v.prepare(l, off)
+	}
+	if v.err != nil {
+		return nil, v.err
+	}
+	window := v.front.room[v.front.n:]
+	return window[:min(n, int64(len(window)))], nil
+}
+
+// Filled implements mem.Memory.
+func (v *view) Filled(n int) { v.front.n += n }
+
+func (v *view) flush() {
+	if v.filling && v.front.n > 0 {
+		v.note(v.in.device.start(&v.front, v.address+uintptr(v.front.off), true))
+	}
+	v.filling = false
+}
+
+// Settle implements mem.Memory.
+func (v *view) Settle() error {
+	v.flush()
+	for _, l := range [...]*lane{&v.back, &v.front} {
+		if l.room != nil {
+			v.note(v.in.device.await(l))
+			v.in.device.giveRoom(l.room)
+			*l = lane{}
+		}
+	}
+	err := v.err
+	v.err = nil
+	return err
+}
+
+func (v *view) note(err error) {
+	if d := v.in.device; err != nil {
+		v.err = cmp.Or(v.err, fmt.Errorf("%s device %d: %w", d.vendor.Name(), d.ordinal, err))
+	}
+}

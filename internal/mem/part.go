@@ -1,0 +1,18 @@
+package mem
+
+// Divisible is Memory that can give a part of itself, as a device's can.
+type Divisible interface {
+	// Part returns the n bytes at off, for one operation.
+	Part(off, n int64) Memory
+}
+
+// Part returns the n bytes of b at off, unless b's memory is not Divisible.
+func (b *Buffer) Part(off, n int64) (Buffer, bool) {
+	if b.Far == nil {
+		return Buffer{Bytes: b.Bytes[off : off+n]}, true
+	}
+	if whole, ok := b.Far.(Divisible); ok {
+		return Buffer{Far: whole.Part(off, n)}, true
+	}
+	return Buffer{}, false
+}
