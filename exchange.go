@@ -4,22 +4,25 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/weft/weft/hmem"
 	"github.com/weft/weft/internal/engine"
 )
 
 // Outgoing is one send of an [Endpoint.Exchange].
 type Outgoing struct {
-	To   *Peer
-	Tag  Tag
-	Data []byte
+	To     *Peer
+	Tag    Tag
+	Data   []byte
+	Device hmem.Buffer // unless empty, it is sent in place of Data
 
 	Err error // set by Exchange
 }
 
 // Incoming is one receive of an [Endpoint.Exchange].
 type Incoming struct {
-	Match Match
-	Buf   []byte
+	Match  Match
+	Buf    []byte
+	Device hmem.Buffer // unless empty, it is filled in place of Buf
 
 	Status Status // set by Exchange
 	Err    error  // likewise
@@ -43,10 +46,10 @@ func (e *Endpoint) Exchange(ctx context.Context, sends []Outgoing, recvs []Incom
 	c := e.begin()
 	defer c.end()
 	for i := range recvs {
-		e.queue.Post(c.receive(recvs[i].Match, recvs[i].Buf))
+		e.queue.Post(onDevice(c.receive(recvs[i].Match, recvs[i].Buf), recvs[i].Device))
 	}
 	for i := range sends {
-		op := c.add(engine.Send, sends[i].Data)
+		op := onDevice(c.add(engine.Send, sends[i].Data), sends[i].Device)
 		op.Tag = uint64(sends[i].Tag)
 		sends[i].To.peer.Post(op)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/weft/weft/hmem"
 	"github.com/weft/weft/internal/engine"
 )
 
@@ -48,6 +49,10 @@ func (m *Message) probe(ctx context.Context, e *Endpoint, match Match) (*Message
 // Recv receives the message, as [Peer.Recv] does. If ctx ends first, the message
 // stays claimed. It fails if the sender of a large message has given up or is lost.
 func (m *Message) Recv(ctx context.Context, buf []byte) (int, error) {
+	return m.recv(ctx, buf, hmem.Buffer{})
+}
+
+func (m *Message) recv(ctx context.Context, buf []byte, device hmem.Buffer) (int, error) {
 	if err := ctx.Err(); err != nil {
 		return 0, failure("recv", m.From.inner(), err)
 	}
@@ -56,7 +61,7 @@ func (m *Message) Recv(ctx context.Context, buf []byte) (int, error) {
 	if m.claimed == nil {
 		return 0, failure("recv", m.From.inner(), errMessageUsed)
 	}
-	op := c.add(engine.Recv, buf).Extend()
+	op := onDevice(c.add(engine.Recv, buf), device).Extend()
 	op.Peer, op.Claimed, m.claimed = m.From.inner(), m.claimed, nil
 	m.endpoint.queue.Post(op)
 	c.wait(ctx)
@@ -64,7 +69,7 @@ func (m *Message) Recv(ctx context.Context, buf []byte) (int, error) {
 		m.discard()
 	}
 	status, err := received("recv", op)
-	return min(status.Len, len(buf)), err
+	return min(status.Len, int(op.Buffer.Len())), err
 }
 
 // Discard drops the message, unless it has been received. Its sender sees no error.

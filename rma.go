@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 
+	"github.com/weft/weft/hmem"
 	"github.com/weft/weft/internal/atomics"
 	"github.com/weft/weft/internal/engine"
 	"github.com/weft/weft/internal/wire"
@@ -15,16 +16,17 @@ type Extent struct {
 	Key    Key
 	Offset int64
 	Buf    []byte
+	Device hmem.Buffer // unless empty, it is used in place of Buf
 }
 
 // Read fills buf from p's region at offset.
 func (p *Peer) Read(ctx context.Context, key Key, offset int64, buf []byte) error {
-	return p.access(ctx, "read", engine.Read, Extent{key, offset, buf})
+	return p.access(ctx, "read", engine.Read, Extent{Key: key, Offset: offset, Buf: buf})
 }
 
 // Write copies data to p's region at offset, and returns once it is visible there.
 func (p *Peer) Write(ctx context.Context, key Key, offset int64, data []byte) error {
-	return p.access(ctx, "write", engine.Write, Extent{key, offset, data})
+	return p.access(ctx, "write", engine.Write, Extent{Key: key, Offset: offset, Buf: data})
 }
 
 func (p *Peer) access(ctx context.Context, name string, kind engine.Kind, x Extent) error {
@@ -50,7 +52,7 @@ func checkAccess(ctx context.Context, offset int64) error {
 }
 
 func (c *call) access(kind engine.Kind, x Extent) *engine.Op {
-	op := c.add(kind, x.Buf)
+	op := onDevice(c.add(kind, x.Buf), x.Device)
 	op.Key, op.Address = uint64(x.Key), uint64(x.Offset)
 	return op
 }
@@ -99,7 +101,7 @@ func (p *Peer) accessBatch(ctx context.Context, kind engine.Kind, extents []Exte
 	for copied := 0; n < min(len(extents), extentBatch) && copied < mappedStretch; n++ {
 		pending := c.pending
 		if p.peer.Post(c.access(kind, extents[n])); c.pending == pending {
-			copied += len(extents[n].Buf)
+			copied += int(c.ops[n].Len)
 		}
 	}
 	c.wait(ctx)
@@ -138,7 +140,7 @@ func (p *Peer) atomic(ctx context.Context, name string, operation atomics.Op, ke
 	}
 	c := e.newCall()
 	defer c.end()
-	op := c.access(engine.Atomic, Extent{key, offset, binary.LittleEndian.AppendUint64(c.words[0][:0], operand)}).Extend()
+	op := c.access(engine.Atomic, Extent{Key: key, Offset: offset, Buf: binary.LittleEndian.AppendUint64(c.words[0][:0], operand)}).Extend()
 	op.Operation, op.Type = operation, atomics.Uint64
 	op.Compare, op.Result = binary.LittleEndian.AppendUint64(c.words[1][:0], compare), c.words[2][:]
 	p.peer.Post(op)

@@ -67,6 +67,11 @@ func (s *Session) startAccess(op *Op) bool {
 		op.fail(err)
 		return true
 	}
+	if streamed && op.Kind == Write {
+		if payload = s.offer(op); len(payload) > 0 {
+			a.Flags |= wire.Pullable
+		}
+	}
 	frame := s.reserve(wire.AccessSize + len(payload) + len(compare))
 	if frame == nil {
 		return false
@@ -82,9 +87,10 @@ func (s *Session) startAccess(op *Op) bool {
 		op.streamed, op.off, op.end = true, 0, op.Len
 		if op.Kind == Read {
 			s.expect(op, wire.Transfer(wire.OfRead, op.order))
+		} else if a.Flags&wire.Pullable != 0 {
+			op.offered, op.end = true, 0
 		} else {
-			op.transfer = wire.Transfer(wire.OfWrite, op.order)
-			s.schedule(op, streaming)
+			s.streamWrite(op)
 		}
 	}
 	return true

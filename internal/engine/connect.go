@@ -176,6 +176,9 @@ func (s *Session) abandon(err error) {
 	}
 	for _, op := range inOrder(s.serving) {
 		delete(s.serving, op.order)
+		if op.offered {
+			s.puller.Retract()
+		}
 		_ = op.halt(nil) // nobody is left to tell
 		op.Free()
 	}

@@ -207,7 +207,16 @@ func (s *Session) checked(op *Op, segment *mem.Segment, err error) error {
 func (s *Session) copyMapped(op *Op) int64 {
 	m := s.mapped[op.Key]
 	n := min(op.end-op.off, quantum)
-	err := op.exchange(m.segment.Bytes[int64(op.Address-m.base)+op.off:][:n], op.off)
+	bytes := m.segment.Bytes[int64(op.Address-m.base)+op.off:][:n]
+	var window []byte // nothing is settled between pieces, so that a device's copies overlap with these
+	var err error
+	if op.Kind == Write {
+		window, err = op.Buffer.Source(op.off, op.end-op.off)
+		n = int64(copy(bytes, window))
+	} else if window, err = op.Buffer.Sink(op.off, n); err == nil {
+		n = int64(copy(window, bytes))
+		op.Buffer.Filled(int(n))
+	}
 	if op.off += n; err != nil || op.off == op.end || m.segment.Revoked() {
 		s.finish(op, s.checked(op, m.segment, err))
 		s.retry = true

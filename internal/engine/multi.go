@@ -6,21 +6,22 @@ import "github.com/weft/weft/internal/wire"
 // returns no part if the message would fit a fresh buffer better, and reports
 // whether the receive takes more.
 func (op *Op) carve(s *Session, n int64) (part *Op, open bool) {
-	rest := op.Extend().Buffer.Bytes[op.off:]
-	if n > int64(len(rest)) && op.off > 0 {
+	rest := op.Buffer.Len() - op.Extend().off
+	if n > rest && op.off > 0 {
 		op.endReceive(nil)
 		return nil, false
 	}
-	n = min(n, int64(len(rest)))
+	n = min(n, rest)
 	part = op.pool.Get().Extend()
 	part.Kind, part.Space, part.Note, part.Context, part.Sink = Recv, op.Space, op.Note, op.Context, op.Sink
-	part.Buffer.Bytes, part.Address, part.parent = rest[:n], uint64(op.off), op
+	part.Buffer, _ = op.Buffer.Part(op.off, n) // a Multi receive is never a vector
+	part.Address, part.parent = uint64(op.off), op
 	// Nobody reserved a completion for the part, so it holds its sender's credit.
 	part.charged = s
 	s.hold(wire.Overhead)
 	op.parts++
 	op.off += n
-	if int64(len(rest))-n < max(op.Least, 1) {
+	if rest-n < max(op.Least, 1) {
 		op.endReceive(nil)
 		return part, false
 	}

@@ -120,9 +120,9 @@ type Extra struct {
 	transfer uint64   // the id under which bytes stream
 	off, end int64    // the bytes of Buffer that have yet to move
 	streamed bool     // an access that takes several steps
-	offered  bool     // a send that the peer may pull
+	offered  bool     // the peer may pull its bytes
 	vector   mem.Vector
-	copied   []byte // an injected Op's own bytes
+	copied   []byte // an injected Op's own bytes, or the ticket of an access
 }
 
 type state uint8

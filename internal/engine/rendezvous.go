@@ -76,6 +76,9 @@ func (s *Session) askForStream(op *Op) {
 
 // pull copies one piece of a message from the sender's memory.
 func (s *Session) pull(op *Op) int64 {
+	if op.Kind != Recv {
+		return s.pullAccess(op)
+	}
 	n := s.puller.Pull(op.Buffer, op.off, op.end, op.message.bytes)
 	if op.off += n; n == 0 {
 		op.place.leave()
@@ -147,6 +150,10 @@ func (s *Session) onFetch(seq, transfer, length uint64) error {
 	op := s.pending[seq]
 	if op == nil {
 		return nil // withdrawn
+	}
+	if op.Kind == Write && op.offered {
+		s.streamWrite(op)
+		return nil
 	}
 	if op.Kind != Send || length > uint64(op.Len) {
 		return violation("it fetched %d bytes of request %d, which has no such message", length, seq)

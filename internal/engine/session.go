@@ -216,6 +216,10 @@ func (s *Session) onControl(kind wire.Kind, frame []byte) error {
 		return s.onFetch(word, c.Words[1], c.Words[2])
 	case wire.KindDone:
 		return s.onDone(word)
+	case wire.KindOffer:
+		return s.onOffer(word, c.Payload)
+	case wire.KindPulled:
+		return s.onPulled(word, c.Code == wire.Declined)
 	case wire.KindWithdraw:
 		s.onWithdraw(word)
 	case wire.KindAck:

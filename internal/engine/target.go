@@ -63,6 +63,9 @@ func (s *Session) onAccess(kind wire.Kind, frame []byte) error {
 	if kind == wire.KindAtomic {
 		return s.serveAtomic(op, a.Payload)
 	}
+	if kind == wire.KindWrite && a.Flags&wire.Pullable != 0 {
+		return s.pullWrite(op, a.Payload)
+	}
 	s.serve(op, a.Payload)
 	return nil
 }
@@ -103,7 +106,9 @@ func (s *Session) serve(op *Op, payload []byte) {
 	default:
 		put(&s.serving, op.order, op)
 		op.transfer = wire.Transfer(wire.OfRead, op.order)
-		s.schedule(op, streaming)
+		if !s.offerRead(op) {
+			s.schedule(op, streaming)
+		}
 	}
 }
 
@@ -167,6 +172,9 @@ func window(values []byte, at int, run []byte) []byte {
 // served ends a peer's access that returns no bytes in its Reply.
 func (s *Session) served(op *Op, status wire.Status) {
 	delete(s.serving, op.order)
+	if op.offered && status != wire.Withdrawn {
+		s.puller.Retract()
+	}
 	err := op.halt(nil)
 	if status == wire.OK {
 		s.answer(op, nil, err)

@@ -98,55 +98,64 @@ func (d *device) export(a Allocation) *Handle {
 	return known
 }
 
-// Accepts reports whether Pull may be able to copy to dst.
-func Accepts(dst mem.Buffer) bool {
-	_, onDevice := dst.Far.(*view)
-	return dst.Len() >= minOffer && (onDevice || dst.Far == nil && len(vendors) > 0)
+// Pull is a peer's offered bytes, mapped, and where they go.
+type Pull struct {
+	dst     mem.Buffer
+	end     int64
+	device  *device
+	src     uintptr
+	mapping *mapping // nil for this process's own memory
 }
 
-// Pull copies a piece of the offered bytes [off, end) to the same offset of dst,
-// and returns its length, or 0 if it cannot. ours says that the ticket is known
-// to come from this process, to which drivers do not give its own handles back.
-func Pull(dst mem.Buffer, off, end int64, b []byte, ours bool) int64 {
+// Open prepares to copy the first end offered bytes to dst, if it can. ours says
+// that the ticket is known to come from this process, whose own handles no driver
+// opens.
+func Open(dst mem.Buffer, end int64, b []byte, ours bool) (Pull, bool) {
 	t, ok := parseTicket(b)
 	if !ok || end > t.size-t.off {
-		return 0
+		return Pull{}, false
 	}
-	var d *device
-	v, onDevice := dst.Far.(*view)
+	p := Pull{dst: dst, end: end, src: t.base + uintptr(t.off)}
 	if dst.Far == nil {
-		d = deviceInUse(t.kind)
-	} else if onDevice && v.in.device.vendor.kind == t.kind && v.in.check() == nil {
-		d = v.in.device
+		p.device = deviceInUse(t.kind)
+	} else if v, ok := dst.Far.(*view); ok && v.in.device.vendor.kind == t.kind && v.in.check() == nil {
+		p.device = v.in.device
 	}
-	if d == nil {
-		return 0
+	if p.device == nil || ours {
+		return p, p.device != nil
 	}
-	base := t.base
-	if !ours {
-		m := d.acquire(&t)
-		if m == nil {
-			return 0
-		}
-		defer d.release(m)
-		base = m.local
+	if p.mapping = p.device.acquire(&t); p.mapping == nil {
+		return Pull{}, false
 	}
-	q, err := d.takeQueue()
+	p.src = p.mapping.local + uintptr(t.off)
+	return p, true
+}
+
+// Copy copies the piece at off, and returns its length, or 0 if that failed.
+func (p *Pull) Copy(off int64) int64 {
+	q, err := p.device.takeQueue()
 	if err != nil {
 		return 0
 	}
-	src, n := base+uintptr(t.off+off), end-off
-	if onDevice {
+	src, n := p.src+uintptr(off), p.end-off
+	if v, ok := p.dst.Far.(*view); ok {
 		n = min(n, devicePiece)
 		err = q.Copy(v.address+uintptr(off), src, n)
 	} else {
 		n = min(n, hostPiece)
-		err = q.Download(dst.Bytes[off:off+n], src)
+		err = q.Download(p.dst.Bytes[off:off+n], src)
 	}
-	err = cmp.Or(err, d.finish(q))
-	runtime.KeepAlive(dst.Bytes)
+	err = cmp.Or(err, p.device.finish(q))
+	runtime.KeepAlive(p.dst.Bytes)
 	if err != nil {
 		return 0
 	}
 	return n
+}
+
+// Close lets the mapping go.
+func (p *Pull) Close() {
+	if p.mapping != nil {
+		p.device.release(p.mapping)
+	}
 }

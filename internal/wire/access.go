@@ -9,8 +9,8 @@ type Access struct {
 	Address  uint64
 	Len      int64
 	Data     uint64 // with HasData
-	// Payload is a write's bytes, or empty if they follow as a transfer; or an
-	// atomic's operands and then the values to compare with.
+	// Payload is a write's bytes, or a ticket for them, or empty if they follow as
+	// a transfer; or an atomic's operands and then the values to compare with.
 	Payload []byte
 }
 
@@ -37,7 +37,7 @@ func (a *Access) Parse(kind Kind, frame []byte) error {
 		Data: le.Uint64(frame[32:]), Payload: frame[AccessSize:],
 	}
 	inline := int64(len(a.Payload))
-	if a.Len < 0 || kind == KindWrite && inline != 0 && inline != a.Len || kind == KindAtomic && a.Len > MaxInline {
+	if a.Len < 0 || kind == KindWrite && a.Flags&Pullable == 0 && inline != 0 && inline != a.Len || kind == KindAtomic && a.Len > MaxInline {
 		return absurd(kind, a.Len)
 	}
 	return nil

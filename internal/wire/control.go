@@ -18,6 +18,8 @@ package wire
 //	Welcome                                             payload: the application's
 //	Refuse    code: reason                              payload: the application's
 //	Goodbye
+//	Offer                      seq                      payload: a ticket for what was to be read
+//	Pulled    code: Declined   seq
 type Control struct {
 	Kind    Kind
 	Code    uint8
@@ -25,16 +27,17 @@ type Control struct {
 	Payload []byte
 }
 
-// Codes of Credit and Refuse.
+// Codes of Credit, Refuse and Pulled.
 const (
 	Tight     = 1 // announce messages in place of sending them
 	Duplicate = 1 // the two endpoints have a connection already
 	Rejected  = 2 // the application said no
+	Declined  = 1 // stream the bytes instead
 )
 
 var words = [...]uint8{
 	KindReply: 1, KindFetch: 3, KindDone: 1, KindWithdraw: 1, KindAck: 1, KindCredit: 1,
-	KindWant: 1, KindReturn: 1, KindMap: 3, KindUnmap: 1, KindGoodbye: 0,
+	KindWant: 1, KindReturn: 1, KindMap: 3, KindUnmap: 1, KindOffer: 1, KindPulled: 1,
 }
 
 func (k Kind) controlSize() int { return 8 + 8*int(words[k]) }
@@ -52,7 +55,7 @@ func (c *Control) Put(frame []byte) {
 }
 
 // IsControl reports whether frames of this kind are Controls.
-func (k Kind) IsControl() bool { return k >= KindReply && k <= KindGoodbye }
+func (k Kind) IsControl() bool { return k >= KindReply && k <= KindPulled }
 
 // Parse fills c from a frame whose kind IsControl.
 func (c *Control) Parse(kind Kind, frame []byte) error {

@@ -40,6 +40,8 @@ const (
 	KindWelcome
 	KindRefuse
 	KindGoodbye
+	KindOffer
+	KindPulled
 )
 
 // Flags is a request's second byte.
@@ -50,6 +52,7 @@ const (
 	HasData  Flags = 1 << iota // the request carries 64 bits for the receiver's completion
 	WantAck                    // a message asks for an Ack
 	Fetching                   // an atomic asks for the old values
+	Pullable                   // a write carries a ticket for its bytes
 )
 
 // Space keeps one user of tags apart from the others.

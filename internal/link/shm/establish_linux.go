@@ -30,6 +30,7 @@ func Establish(socket *net.UnixConn, dialler bool) (link.Conn, error) {
 	if controlErr := raw.Control(func(fd uintptr) {
 		if cred, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
 			c.pid = int(cred.Pid) // 0 in a PID namespace that we cannot see into
+			c.sameProcess = c.pid == os.Getpid()
 		}
 		// A copy that Go's netpoller does not watch, or each bell would wake a thread.
 		c.fd, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)

@@ -42,7 +42,8 @@ type side struct {
 	retracts atomic.Uint64
 	cookieAt atomic.Uint64 // where this process keeps cookie in its private memory
 	cookie   atomic.Uint64
-	_        [2*lineSize - 24]byte
+	pulling  atomic.Uint64 // 1 while this side copies out of the peer's device memory
+	_        [2*lineSize - 32]byte
 }
 
 // slot is one cache line, so a small frame arrives together with the word that

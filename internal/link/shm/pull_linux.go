@@ -33,6 +33,8 @@ type puller struct {
 	sinceTrial       int64
 	lastID           uint64
 	lastAt           time.Time
+	sameProcess      bool
+	offeredDevice    bool
 }
 
 // gauge measures the time that a byte takes.
@@ -85,6 +87,9 @@ func (p *puller) prefersPull(n int64) bool {
 }
 
 func (c *conn) Offer(ticket []byte, src mem.Buffer) []byte {
+	if src.Far != nil {
+		return c.offerDevice(ticket, src)
+	}
 	if len(src.Bytes) < minPull {
 		return ticket
 	}
@@ -92,9 +97,16 @@ func (c *conn) Offer(ticket []byte, src mem.Buffer) []byte {
 	return binary.LittleEndian.AppendUint64(ticket, c.me.retracts.Load())
 }
 
-func (c *conn) Retract() { c.me.retracts.Add(1) }
+func (c *conn) Retract() {
+	if c.me.retracts.Add(1); c.offeredDevice {
+		c.awaitPull()
+	}
+}
 
 func (c *conn) Pull(dst mem.Buffer, off, end int64, ticket []byte) int64 {
+	if len(ticket) == deviceTicketSize {
+		return c.pullDevice(dst, off, end, ticket)
+	}
 	if c.pid == 0 || len(ticket) != ticketSize || dst.Far != nil || off == 0 && !c.prefersPull(end) {
 		return 0
 	}

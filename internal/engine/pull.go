@@ -1,0 +1,118 @@
+package engine
+
+import (
+	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/wire"
+)
+
+// When the bytes of a large write or read start in a device's memory, the side
+// that is to get them pulls them, as it would a message's. A Write carries its
+// ticket, and a Read is answered by an Offer. If the pull fails, they stream.
+
+// offer returns a ticket for op's bytes, valid until the next call, or nothing.
+func (s *Session) offer(op *Op) []byte {
+	if s.puller == nil || op.Buffer.Far == nil {
+		return nil
+	}
+	return s.puller.Offer(s.engine.ticket[:0], op.Buffer)
+}
+
+// narrow cuts the buffer of a peer's access down to the bytes that it names.
+func (op *Op) narrow() bool {
+	part, ok := op.Buffer.Part(op.off, op.Len)
+	if ok {
+		op.Buffer, op.off, op.end = part, 0, op.Len
+	}
+	return ok
+}
+
+// pullWrite starts on a peer's Write that came with a ticket.
+func (s *Session) pullWrite(op *Op, ticket []byte) error {
+	put(&s.serving, op.order, op)
+	if s.puller == nil || len(ticket) > link.MaxTicket {
+		return violation("its write has a ticket that this link cannot take")
+	}
+	if op.copied = append(op.copied, ticket...); op.narrow() {
+		s.schedule(op, pulling)
+	} else {
+		s.declineWrite(op)
+	}
+	return nil
+}
+
+func (s *Session) declineWrite(op *Op) {
+	s.expect(op, wire.Transfer(wire.OfWrite, op.order))
+	s.send(&wire.Control{Kind: wire.KindFetch, Words: [3]uint64{op.order, 0, uint64(op.Len)}})
+}
+
+// streamWrite answers the Fetch of a Write that the peer could not pull.
+func (s *Session) streamWrite(op *Op) {
+	op.offered, op.transfer, op.end = false, wire.Transfer(wire.OfWrite, op.order), op.Len
+	s.schedule(op, streaming)
+}
+
+// offerRead lets the peer pull what it asked to read, and reports whether it could.
+func (s *Session) offerRead(op *Op) bool {
+	if s.puller == nil || op.Region.Device == nil || !op.narrow() {
+		return false
+	}
+	ticket := s.offer(op)
+	if op.offered = len(ticket) > 0; op.offered {
+		s.send(&wire.Control{Kind: wire.KindOffer, Words: [3]uint64{op.order}, Payload: ticket})
+	}
+	return op.offered
+}
+
+func (s *Session) onOffer(seq uint64, ticket []byte) error {
+	op := s.pending[seq]
+	if op == nil {
+		return nil // withdrawn
+	}
+	if op.Kind != Read || op.state != landing || op.off != 0 || s.puller == nil || len(ticket) > link.MaxTicket {
+		return violation("it offered bytes for request %d, which cannot pull them", seq)
+	}
+	_ = op.halt(nil) // nothing has landed
+	op.copied = append(op.copied[:0], ticket...)
+	s.schedule(op, pulling)
+	return nil
+}
+
+func (s *Session) onPulled(seq uint64, declined bool) error {
+	op := s.serving[seq]
+	if op == nil {
+		return nil // its region was closed
+	}
+	if !op.offered {
+		return violation("it pulled request %d, which was not offered", seq)
+	}
+	if op.offered = false; declined {
+		s.schedule(op, streaming)
+	} else {
+		s.served(op, wire.OK)
+	}
+	return nil
+}
+
+// pullAccess copies one piece of our read, or of the peer's write.
+func (s *Session) pullAccess(op *Op) int64 {
+	n := s.puller.Pull(op.Buffer, op.off, op.end, op.copied)
+	if op.off += n; n > 0 && op.off < op.end {
+		return n
+	}
+	op.place.leave()
+	switch {
+	case op.Kind == RemoteWrite && n > 0:
+		s.served(op, wire.OK)
+	case op.Kind == RemoteWrite:
+		op.off = 0
+		s.declineWrite(op)
+	case n > 0:
+		op.state = awaiting
+		s.control(wire.KindPulled, 0, op.order)
+	default:
+		op.off = 0
+		s.expect(op, wire.Transfer(wire.OfRead, op.order))
+		s.control(wire.KindPulled, wire.Declined, op.order)
+	}
+	return n
+}
