@@ -9,6 +9,7 @@ import (
 
 	"github.com/weft/weft/internal/admit"
 	"github.com/weft/weft/internal/engine"
+	"github.com/weft/weft/internal/hook"
 	"github.com/weft/weft/internal/link"
 	"github.com/weft/weft/internal/mem"
 	"github.com/weft/weft/internal/node"
@@ -48,6 +49,9 @@ type Config struct {
 	Budget int64
 	// Logger takes the endpoint's records. Nil means warnings on standard error.
 	Logger *slog.Logger
+	// Hooks watch each operation, in FI_HOOK's syntax: "perf,debug", or
+	// "trace=FILE". Empty means that variable. They report to Logger.
+	Hooks string
 }
 
 // Endpoint is a process's place on the fabric. It connects to peers, accepts
@@ -60,6 +64,7 @@ type Endpoint struct {
 	transport *transport.Node
 	keys      *admit.Keys
 	regions   engine.Regions
+	hooks     *hook.Set
 	closeOnce sync.Once
 
 	// Under the group's lock:
@@ -81,6 +86,7 @@ func Open(cfg Config) (*Endpoint, error) {
 	}
 	if err := e.start(cfg); err != nil {
 		group.Close()
+		_ = e.hooks.Close() // they have seen nothing
 		return nil, failure("open", nil, err)
 	}
 	return e, nil
@@ -92,6 +98,9 @@ func (e *Endpoint) start(cfg Config) (err error) {
 	}
 	if cfg.Budget < 0 {
 		return invalid("Budget is %d, and cannot be negative", cfg.Budget)
+	}
+	if e.hooks, err = hook.New(cfg.Hooks, cfg.Logger); err != nil {
+		return err
 	}
 	e.group.Lock() // a connection may come in before there is a node to take it
 	defer e.group.Unlock()
@@ -110,7 +119,7 @@ func (e *Endpoint) start(cfg Config) (err error) {
 	e.node = node.New(node.Config{
 		Transport: e.transport, Group: e.group,
 		Engine: engine.Config{
-			Queue: e.queue, Regions: &e.regions,
+			Queue: e.queue, Regions: &e.regions, Hook: e.hooks.Engine(),
 			Budget: cmp.Or(cfg.Budget, param.Budget.Get()), EagerLimit: int(param.EagerLimit.Get()),
 		},
 		Connected: func(p *engine.Peer, _ []byte) { e.settled(p) },
@@ -157,7 +166,7 @@ func (e *Endpoint) Close() (err error) {
 		}
 		err = e.node.Close(errEndpointClosed)
 		e.group.Unlock()
-		err = cmp.Or(err, e.transport.Close())
+		err = cmp.Or(err, e.transport.Close(), e.hooks.Close())
 		e.group.Close()
 	})
 	return failure("close", nil, err)

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/weft/weft/internal/engine"
+	"github.com/weft/weft/internal/hook"
 	"github.com/weft/weft/internal/mem"
 	"github.com/weft/weft/internal/transport"
 )
@@ -27,6 +28,7 @@ type Region struct {
 	endpoint  *Endpoint
 	region    engine.Region
 	bytes     []byte
+	watched   hook.Object
 	closeOnce sync.Once
 }
 
@@ -72,6 +74,7 @@ func (e *Endpoint) add(r *Region, a Access) error {
 	if r.region.Segment != nil {
 		e.segments[r.region.Segment] = struct{}{}
 	}
+	r.watched = e.hooks.Opened("region")
 	return e.regions.Add(&r.region, false)
 }
 
@@ -86,6 +89,7 @@ func (r *Region) Bytes() []byte { return r.bytes }
 func (r *Region) Close() error {
 	r.closeOnce.Do(func() {
 		e := r.endpoint
+		r.watched.Closed()
 		e.regions.Remove(&r.region)
 		if segment := r.region.Segment; segment != nil {
 			e.group.Lock()
