@@ -20,7 +20,7 @@ type Call struct {
 	// InParts and OutParts stand in for In or Out where a v kind has a block for
 	// each rank.
 	InParts, OutParts [][]byte
-	// Types, if not nil, gives each of InParts and then OutParts a type of its own.
+	// Types, if not empty, gives each of InParts and then OutParts a type of its own.
 	Types []*reduce.Type
 
 	Lane int
@@ -90,7 +90,8 @@ func (c *Call) prepareParts(rank, size int) error {
 	scatters := c.Kind != schedule.Gatherv && c.Kind != schedule.Allgatherv
 	gathers := !scatters || c.Kind == schedule.Alltoallv
 	if rank != c.Root && (c.Kind == schedule.Gatherv || c.Kind == schedule.Scatterv) {
-		c.InParts, c.OutParts = nil, nil
+		clear(c.InParts)
+		clear(c.OutParts)
 		return nil
 	}
 	in, out, known := c.In, c.Out, c.InParts
@@ -106,7 +107,7 @@ func (c *Call) prepareParts(rank, size int) error {
 		}
 		out, known = c.OutParts[rank], c.OutParts
 	}
-	if len(in) != len(out) || c.Types != nil && c.Types[rank].ID != c.Types[size+rank].ID {
+	if len(in) != len(out) || len(c.Types) > 0 && c.Types[rank].ID != c.Types[size+rank].ID {
 		return invalid("this rank's own block differs in length or type: %d bytes in the input, %d in the output", len(in), len(out))
 	}
 	if c.Kind == schedule.Allgatherv || c.Kind == schedule.ReduceScatterv {
@@ -177,8 +178,9 @@ func overlap(a, b []byte) bool {
 	return max(x, y) < min(x+uintptr(len(a)), y+uintptr(len(b)))
 }
 
-// release lets go of the caller's memory, and of a large copy of it.
-func (c *Call) release() {
+// Release lets go of the caller's memory, and of a large copy of it. A call that
+// was started does so itself.
+func (c *Call) Release() {
 	c.In, c.Out = nil, nil
 	if c.Kind.Parted() {
 		clear(c.InParts)

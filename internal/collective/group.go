@@ -302,7 +302,7 @@ func (g *Group) onNote(op *engine.Op) {
 		if n.last {
 			m.gone = errLeft
 		}
-		g.restrict(n.calls, &Failure{n.rank, &hearsay{reasons[n.reason], n.text}})
+		g.restrict(n.calls, &Failure{n.rank, &reworded{reasons[n.reason], n.text}})
 	case n.kind == noteVote:
 		m.voted = true
 		g.shrink.exclude(n.ranks)

@@ -189,7 +189,7 @@ func (l *lane) post(kind engine.Kind, rank int, s schedule.Span) {
 		return
 	}
 	expected := l.signature
-	if l.call.Types != nil && s.Buf >= schedule.Parts {
+	if len(l.call.Types) > 0 && s.Buf >= schedule.Parts {
 		expected = expected.withType(l.call.Types[s.Buf-schedule.Parts].ID)
 	}
 	op := g.pool.Get()
@@ -245,7 +245,7 @@ func (l *lane) end(err error) {
 	if len(l.buffers[schedule.Scratch]) > keptBytes {
 		l.buffers[schedule.Scratch] = nil
 	}
-	c.release()
+	c.Release()
 	c.Err = err
 	c.Done(c)
 }

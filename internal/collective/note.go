@@ -2,7 +2,6 @@ package collective
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -47,7 +46,7 @@ func maxNote(size int) int { return 1 + max(8*stopWords+maxText, (size+7)/8) }
 var reasons = []error{ErrAbandoned, fault.PeerLost, ErrMismatch}
 
 // ErrAbandoned says that another rank gave up a call or closed the group.
-var ErrAbandoned = errors.New("abandoned by another rank")
+var ErrAbandoned = error(&reworded{fault.Canceled, "abandoned"})
 
 func (n note) bytes() []byte {
 	b := []byte{byte(n.kind)}
@@ -100,11 +99,11 @@ func printable(r rune) rune {
 	return r
 }
 
-// hearsay is a failure as another rank told it.
-type hearsay struct {
+// reworded is a kind of failure in other words, such as another rank's.
+type reworded struct {
 	kind error
 	text string
 }
 
-func (h *hearsay) Error() string { return h.text }
-func (h *hearsay) Unwrap() error { return h.kind }
+func (r *reworded) Error() string { return r.text }
+func (r *reworded) Unwrap() error { return r.kind }

@@ -1,14 +1,14 @@
 package collective
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/weft/weft/internal/collective/schedule"
+	"github.com/weft/weft/internal/fault"
 )
 
 // ErrMismatch says that two ranks were asked for different things.
-var ErrMismatch = errors.New("ranks disagree")
+var ErrMismatch = error(&reworded{fault.Invalid, "ranks disagree"})
 
 // A signature travels with every message of a call, and stands for all that the
 // ranks must agree on. Its low bits are a hash of everything. The fields above
@@ -16,8 +16,9 @@ var ErrMismatch = errors.New("ranks disagree")
 type signature uint64
 
 const (
-	hashBits  = 40
-	rootShift = hashBits
+	hashBits  = 36
+	callShift = hashBits
+	rootShift = callShift + 4
 	typeShift = rootShift + 8
 	opShift   = typeShift + 8
 	kindShift = opShift + 4
@@ -43,12 +44,14 @@ func (s signature) withType(id uint64) signature {
 }
 
 // at returns the signature of a lane's n'th call.
-func (s signature) at(n uint64) signature { return s ^ signature(n*0x9e3779b97f&hashMask) }
+func (s signature) at(n uint64) signature { return s ^ signature(n&15<<callShift|n>>4&hashMask) }
 
 // mismatch describes how another rank's call differs from this one's.
 func (g *Group) mismatch(rank int, mine, theirs signature) *Failure {
 	kind, what, differ := schedule.Kind(mine>>kindShift), "the number of elements", mine^theirs
 	switch {
+	case differ>>callShift&15 != 0:
+		what = "some argument, of this call or an earlier one, and are out of step"
 	case differ>>kindShift != 0:
 		what = fmt.Sprintf("the collective, since rank %d called %v", rank, schedule.Kind(theirs>>kindShift))
 	case differ>>opShift != 0:

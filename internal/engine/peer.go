@@ -74,6 +74,14 @@ func (p *Peer) Path() string {
 	return p.session.traits.Path
 }
 
+// ID returns the incarnation that p is connected to, or zero.
+func (p *Peer) ID() link.ID {
+	if p.session == nil {
+		return link.ID{}
+	}
+	return p.session.remote.id
+}
+
 // Conn returns p's connection, or nil, for its statistics alone.
 func (p *Peer) Conn() link.Conn {
 	if p.session == nil {

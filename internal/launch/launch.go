@@ -18,7 +18,7 @@ import (
 )
 
 // MaxRanks bounds a job. Every rank connects to every other.
-const MaxRanks = 1 << 14
+const MaxRanks = 4096
 
 const loopback = "127.0.0.1"
 

@@ -39,15 +39,19 @@ func Kinds() []schedule.Kind {
 	return all
 }
 
-// Combine is an exact, associative operation. If the case is ordered, it
-// composes affine maps, which do not commute.
+// Compose composes two affine maps, which is associative and does not commute.
+func Compose(x, y uint64) uint64 {
+	slope := uint32(y) | 1
+	return uint64((uint32(x)|1)*slope) | uint64(uint32(x>>32)*slope+uint32(y>>32))<<32
+}
+
+// Combine is the case's operation: Compose if it is ordered, and else a sum.
 func (c *Case) Combine(dst, a, b []byte) {
 	for i := 0; i < len(dst); i += Elem {
 		x, y := binary.LittleEndian.Uint64(a[i:]), binary.LittleEndian.Uint64(b[i:])
 		z := x + y
 		if c.Ordered {
-			slope := uint32(y) | 1
-			z = uint64((uint32(x)|1)*slope) | uint64(uint32(x>>32)*slope+uint32(y>>32))<<32
+			z = Compose(x, y)
 		}
 		binary.LittleEndian.PutUint64(dst[i:], z)
 	}

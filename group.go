@@ -1,0 +1,279 @@
+package weft
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/weft/weft/internal/collective"
+	"github.com/weft/weft/internal/collective/reduce"
+	"github.com/weft/weft/internal/collective/schedule"
+	"github.com/weft/weft/internal/progress"
+)
+
+// Group is a set of processes, numbered by rank, that call collectives together.
+// Every rank makes the same calls on it in the same order, one at a time;
+// [Group.Start] runs several at once.
+//
+// When a call fails on one rank, for any reason, the group is broken: that call
+// and all later ones fail on the other ranks too, with a [RankError] that names
+// the cause. A rank that had done its part by then learns of it in its next
+// call. After a failure the output is undefined, and [Group.Shrink] gives a
+// group that works.
+type Group struct {
+	*ranks
+	lane   int
+	busy   atomic.Bool
+	call   collective.Call
+	waiter progress.Waiter
+	done   bool
+}
+
+// ranks is what a Group shares with those that its Start hands out.
+type ranks struct {
+	job   *job
+	inner *collective.Group
+	rank  int
+	peers []*Peer
+
+	mu      sync.Mutex
+	closed  bool
+	started int
+	lanes   [collective.Lanes]struct {
+		group *Group
+		free  chan struct{} // closed when the last function started on it returns
+	}
+}
+
+// job is what the groups that descend from one Join share.
+type job struct {
+	endpoint *Endpoint
+	table    *schedule.Table
+	open     atomic.Int64
+}
+
+// RankError is why a group's call failed. Its Rank died, gave up, or disagreed
+// with another rank, and may be this one. Its Err says which.
+type RankError = collective.Failure
+
+// The kinds of failure that only groups have, for [errors.Is].
+var (
+	// ErrMismatch says that ranks disagree on a collective's kind, count, type,
+	// operation or root.
+	ErrMismatch = collective.ErrMismatch
+	// ErrAbandoned says that another rank stopped: its context ended, it gave a
+	// bad argument, or it closed the group.
+	ErrAbandoned = collective.ErrAbandoned
+)
+
+func newGroup(j *job, inner *collective.Group, rank int, peers []*Peer) *Group {
+	j.open.Add(1)
+	return (&ranks{job: j, inner: inner, rank: rank, peers: peers}).on(0)
+}
+
+func (r *ranks) on(lane int) *Group {
+	g := &Group{ranks: r, lane: lane}
+	g.call.Lane = lane
+	g.call.Done = func(*collective.Call) {
+		g.done = true
+		r.job.endpoint.group.Wake(&g.waiter)
+	}
+	return g
+}
+
+// Rank returns this process's rank, from 0 to Size-1.
+func (g *Group) Rank() int { return g.rank }
+
+// Size returns the number of ranks.
+func (g *Group) Size() int { return len(g.peers) }
+
+// Endpoint returns the endpoint that [Join] opened. Its messages never match a
+// collective's.
+func (g *Group) Endpoint() *Endpoint { return g.job.endpoint }
+
+// Peer returns another rank's Peer, for messages and remote memory. It returns
+// nil for this rank, and for a rank that does not exist.
+func (g *Group) Peer(rank int) *Peer {
+	if rank < 0 || rank >= len(g.peers) {
+		return nil
+	}
+	return g.peers[rank]
+}
+
+// Algorithms returns the table by which collectives choose their algorithms.
+func (g *Group) Algorithms() string { return g.job.table.String() }
+
+// Start calls f on a new goroutine, with a Group of the same ranks whose
+// collectives run beside those of g. Every rank calls Start in the same order.
+// Eight functions run at once; the ninth waits for the first. An error from f
+// breaks the group. The function that Start returns waits for f, and gives its error.
+func (g *Group) Start(f func(*Group) error) (wait func() error) {
+	if g.lane != 0 {
+		err := g.refuse("start", invalid("Start cannot be called on the Group that it hands out"))
+		return func() error { return err }
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	index := 1 + g.started%(collective.Lanes-1)
+	lane := &g.lanes[index]
+	if g.started++; lane.group == nil {
+		lane.group = g.on(index)
+	}
+	side, turn, free := lane.group, lane.free, make(chan struct{})
+	lane.free = free
+	var err error
+	go func() {
+		defer close(free)
+		if turn != nil {
+			<-turn
+		}
+		if err = f(side); err != nil {
+			g.fail(err)
+		}
+	}()
+	return func() error {
+		<-free
+		return err
+	}
+}
+
+// Split is a collective that divides the ranks into a group for each color,
+// ordered by key and then by rank. A negative color joins none, and gets nil.
+func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
+	all := make([][2]int64, g.Size())
+	if err := Allgather(ctx, g, [][2]int64{{int64(color), int64(key)}}, all); err != nil || color < 0 {
+		return nil, err
+	}
+	var members []int
+	for rank, choice := range all {
+		if choice[0] == int64(color) {
+			members = append(members, rank)
+		}
+	}
+	slices.SortStableFunc(members, func(a, b int) int { return cmp.Compare(all[a][1], all[b][1]) })
+	g.job.endpoint.group.Lock()
+	defer g.job.endpoint.group.Unlock()
+	return g.subgroup(members, uint64(g.lane), g.inner.Finished(g.lane)), nil
+}
+
+func (g *Group) subgroup(members []int, salt ...uint64) *Group {
+	peers := make([]*Peer, len(members))
+	for i, rank := range members {
+		peers[i] = g.peers[rank]
+	}
+	return newGroup(g.job, g.inner.Subgroup(members, salt...), slices.Index(members, g.rank), peers)
+}
+
+// Shrink returns a new group of the ranks that are left, in their old order. It
+// waits until each rank of g has called Shrink, closed g or died, and all that
+// called it get the same group. If one of those dies meanwhile, the new group's
+// first call fails, and it can be shrunk in turn.
+//
+// Shrink breaks g if it was not broken, and g must still be closed. If ctx ends,
+// the others may go on without this rank.
+func (g *Group) Shrink(ctx context.Context) (*Group, error) {
+	lock := g.job.endpoint.group
+	lock.Lock()
+	defer lock.Unlock()
+	var waiter progress.Waiter
+	var survivors []int
+	var err error
+	g.inner.Shrink(func(ranks []int, cause error) {
+		survivors, err = ranks, cause
+		lock.Wake(&waiter)
+	})
+	if ended := lock.Wait(ctx, &waiter); ended != nil {
+		g.inner.Close()
+		err = ended
+	}
+	if err != nil {
+		return nil, failure("shrink", nil, err)
+	}
+	return g.subgroup(survivors, collective.Lanes), nil // no Split has that salt
+}
+
+// Close leaves the group, without waiting for the other ranks. They can finish
+// the calls that this one has finished. A rank that exits without Close counts
+// as dead. Closing the last group that came from a [Join] closes its endpoint.
+func (g *Group) Close() error {
+	g.mu.Lock()
+	was := g.closed
+	g.closed = true
+	g.mu.Unlock()
+	if was {
+		return nil
+	}
+	e := g.job.endpoint
+	e.group.Lock()
+	g.inner.Close()
+	e.group.Unlock()
+	if g.job.open.Add(-1) > 0 {
+		return nil
+	}
+	return e.Close()
+}
+
+// fail breaks the group, with this rank to blame.
+func (g *Group) fail(err error) {
+	g.job.endpoint.group.Lock()
+	defer g.job.endpoint.group.Unlock()
+	g.inner.Fail(&RankError{Rank: g.rank, Err: err})
+}
+
+// refuse fails a call that never started. The other ranks would wait for it.
+func (g *Group) refuse(name string, err error) error {
+	g.fail(fmt.Errorf("in %s: %w", name, err))
+	return failure(name, nil, &RankError{Rank: g.rank, Err: err})
+}
+
+var errBusy = invalid("another goroutine is in a collective on this Group; use Start to run several")
+
+// begin claims g's call, which run gives up. It takes the outcome of describing
+// the element type.
+func (g *Group) begin(kind schedule.Kind, root int, t *reduce.Type, err error) (*collective.Call, error) {
+	if err == nil && !g.busy.CompareAndSwap(false, true) {
+		err = errBusy
+	}
+	if err != nil {
+		return nil, g.refuse(kind.String(), err)
+	}
+	c := &g.call
+	c.Kind, c.Root, c.Type, c.Op = kind, root, t, reduce.Op{}
+	c.InParts, c.OutParts, c.Types = c.InParts[:0], c.OutParts[:0], c.Types[:0]
+	return c, nil
+}
+
+// run carries out the call that begin returned, unless err stands in its way.
+func (g *Group) run(ctx context.Context, err error) error {
+	c, lock := &g.call, g.job.endpoint.group
+	kind := c.Kind
+	if err == nil {
+		err = ctx.Err()
+	}
+	if err == nil {
+		err = g.inner.Prepare(c)
+	}
+	if err != nil {
+		c.Release()
+		g.busy.Store(false)
+		return g.refuse(kind.String(), err)
+	}
+	lock.Lock()
+	g.done = false
+	if g.inner.Start(c); !g.done {
+		g.waiter.Reset()
+		if err := lock.Wait(ctx, &g.waiter); err != nil {
+			g.inner.Fail(&RankError{Rank: g.rank, Err: err})
+		}
+	}
+	err = c.Err
+	lock.Unlock()
+	g.busy.Store(false)
+	if err != nil {
+		return failure(kind.String(), nil, err)
+	}
+	return nil
+}
