@@ -79,12 +79,13 @@ func Run(t testing.TB, commands ...string) {
 	}
 }
 
-// Silence drops every packet that arrives on device, with no
-// word to the sender, until the returned function is called.
-func Silence(t testing.TB, device string) (restore func()) {
+// Silence drops every packet that arrives on device, with no word to the sender,
+// until the returned function is called. via is a command, such as nsenter, that
+// leads to the device's namespace.
+func Silence(t testing.TB, device string, via ...string) (restore func()) {
 	t.Helper()
-	Run(t, "nft add table inet silence",
-		"nft add chain inet silence in { type filter hook input priority 0 ; }",
-		"nft add rule inet silence in iifname "+device+" drop")
-	return func() { Run(t, "nft delete table inet silence") }
+	nft := strings.Join(via, " ") + " nft "
+	Run(t, nft+"add table inet silence ; add chain inet silence in { type filter hook input priority 0 ; } ; "+
+		"add rule inet silence in iifname "+device+" drop")
+	return func() { Run(t, nft+"delete table inet silence") }
 }

@@ -1,0 +1,189 @@
+package faulttest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/weft/weft"
+	"github.com/weft/weft/internal/testenv"
+)
+
+// Gather opens Number endpoints, which connect to Addr in several goroutines.
+// Each answers one Batch, and then stays.
+func (p *Puppet) Gather(o Order, _ *Report) error {
+	const atOnce = 50
+	p.crowd = make([]endpoint, o.Number)
+	errs := make([]error, atOnce)
+	var wg sync.WaitGroup
+	for g := range atOnce {
+		wg.Go(func() {
+			for i := g; i < o.Number && errs[g] == nil; i += atOnce {
+				p.crowd[i], errs[g] = join(o)
+			}
+		})
+	}
+	wg.Wait()
+	return errors.Join(errs...)
+}
+
+func join(o Order) (endpoint, error) {
+	e, err := apis[o.API](o.Options)
+	if err != nil {
+		return nil, err
+	}
+	hub, err := e.connect(forever, o.Addr)
+	if err != nil {
+		return nil, err
+	}
+	return e, errors.Join(o.recv(forever, e, hub), o.send(forever, e, hub, nil))
+}
+
+// Host accepts Number peers, and exchanges a Batch with each.
+func (p *Puppet) Host(o Order, _ *Report) error {
+	for range o.Number {
+		guest, err := p.endpoint.accept(forever)
+		if err != nil {
+			return err
+		}
+		if err := errors.Join(o.send(forever, p.endpoint, guest, nil), o.recv(forever, p.endpoint, guest)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// crowdSize keeps a process of endpoints within a common limit on descriptors.
+const crowdSize = 1000
+
+// surround gives hub that many idle peers, each of which has exchanged b with it.
+func surround(hub *process, o Options, peers int, b Batch) {
+	o.NoListen = true
+	for ; peers > 0; peers -= crowdSize {
+		order := Order{Options: o, Batch: b, Addr: hub.addr, Number: min(peers, crowdSize)}
+		hosted := hub.begin("Host", order)
+		launch(hub.ctx, hub.tb, 0).must("Gather", order)
+		hub.finish(hosted)
+	}
+}
+
+const idleCost = 64 << 10
+
+// Each peer has been busy, so that what it borrowed for that must have gone back.
+func TestLongAThousandIdlePeersCostLittle(t *testing.T) {
+	testenv.Long(t)
+	inTurn(t, anyProvider, func(s stage) {
+		s = s.within(patience)
+		const peers = 1000
+		hub := s.spawn(Options{})
+		before := hub.must("Usage", Order{})
+		surround(hub, s.complete(Options{}), peers, Batch{Size: 200_000, Count: 2})
+		s.eventually(func() error {
+			each := (hub.must("Usage", Order{}).Resident - before.Resident) / peers
+			if each >= idleCost {
+				time.Sleep(200 * time.Millisecond)
+				return fmt.Errorf("an idle peer holds %d bytes", each)
+			}
+			s.Log("an idle peer holds", each, "bytes")
+			return nil
+		})
+	})
+}
+
+// The benchmarks run the everyday API between processes that are not pinned.
+
+func benchOptions(provider string) Options {
+	return Options{API: "weft", Provider: provider, PeerTimeout: time.Minute}
+}
+
+func benchProcess(b *testing.B, o Options) *process {
+	p := launch(b.Context(), b, 0)
+	p.addr = p.must("Open", Order{Options: o}).Addr
+	return p
+}
+
+// PingPong makes Count round trips with the peer, as the first to send if Number
+// is set, and reports their time.
+func (p *Puppet) PingPong(o Order, r *Report) (err error) {
+	other, buf, began := p.peer.(*weft.Peer), make([]byte, o.Size), time.Now()
+	ctx, cancel := context.WithCancel(forever)
+	defer cancel()
+	for i := o.Number; i < 2*o.Count+o.Number && err == nil; i++ {
+		if i%2 == 1 {
+			err = other.Send(ctx, 0, buf)
+		} else {
+			_, err = other.Recv(ctx, 0, buf)
+		}
+	}
+	r.Took = time.Since(began)
+	return err
+}
+
+type rally struct{ hub, partner *process }
+
+func newRally(b *testing.B, o Options) rally {
+	r := rally{benchProcess(b, o), benchProcess(b, o)}
+	r.partner.must("Connect", Order{Addr: r.hub.addr})
+	r.hub.must("Accept", Order{})
+	return r
+}
+
+// halfTrip returns the time that a message of that size takes one way.
+func (r rally) halfTrip(size, count int) time.Duration {
+	b := Batch{Size: size, Count: count}
+	echoed := r.partner.begin("PingPong", Order{Batch: b})
+	took := r.hub.must("PingPong", Order{Batch: b, Number: 1}).Took
+	r.partner.finish(echoed)
+	return took / time.Duration(2*count)
+}
+
+// compare has two rallies take turns, and returns the best time of each.
+func compare(b *testing.B, one, other rally, size, count int) (best [2]float64) {
+	best = [2]float64{math.Inf(1), math.Inf(1)}
+	for b.Loop() {
+		for i, r := range []rally{one, other} {
+			best[i] = min(best[i], float64(r.halfTrip(size, count)))
+		}
+	}
+	b.ReportMetric(0, "ns/op")
+	return best
+}
+
+func BenchmarkBesideIdlePeers(b *testing.B) {
+	run := func(provider string, peers int) {
+		b.Run(fmt.Sprint(provider, "/", peers), func(b *testing.B) {
+			o := benchOptions(provider)
+			alone, crowded := newRally(b, o), newRally(b, o)
+			before, began := crowded.hub.must("Usage", Order{}), time.Now()
+			surround(crowded.hub, o, peers-1, Batch{Size: 8})
+			setUp := time.Since(began)
+			resident := crowded.hub.must("Usage", Order{}).Resident - before.Resident
+			best := compare(b, alone, crowded, 8, 3000)
+			b.ReportMetric(best[0], "ns-alone")
+			b.ReportMetric(best[1]/best[0], "times-alone")
+			b.ReportMetric(float64(resident)/float64(peers-1)/1024, "KiB/peer")
+			b.ReportMetric(float64(peers-1)/setUp.Seconds(), "joins/s")
+		})
+	}
+	for _, p := range providers {
+		run(p.name, 1000)
+	}
+	run("tcp", 10_000)
+}
+
+func BenchmarkTLS(b *testing.B) {
+	for _, c := range []struct{ size, count int }{{8, 3000}, {1 << 20, 40}} {
+		b.Run(fmt.Sprint(c.size), func(b *testing.B) {
+			plain, secure := benchOptions("tcp"), benchOptions("tcp")
+			secure.Authority = "ours"
+			best := compare(b, newRally(b, plain), newRally(b, secure), c.size, c.count)
+			b.ReportMetric(best[0], "ns-plain")
+			b.ReportMetric(best[1], "ns-tls")
+			b.ReportMetric(best[1]/best[0], "times-plain")
+		})
+	}
+}
