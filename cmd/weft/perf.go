@@ -216,8 +216,8 @@ func (p *perfPrinter) result(r perf.Result) error {
 	if p.json {
 		return printJSON(p.out, r)
 	}
-	head := fmt.Sprintf("%-6s %-12s %11s %11s %12s", "test", "provider", "bytes", "iterations", r.Unit)
-	row := fmt.Sprintf("%-6s %-12s %11d %11d %12.3f", r.Test, r.Provider, r.Size, r.Iterations, r.Value)
+	head := fmt.Sprintf("%-9s %-12s %11s %11s %12s", "test", "provider", "bytes", "iterations", r.Unit)
+	row := fmt.Sprintf("%-9s %-12s %11d %11d %12.3f", r.Test, r.Provider, r.Size, r.Iterations, r.Value)
 	if s := r.Spread; s != nil {
 		head += fmt.Sprintf(" %9s %9s %9s %9s %9s", "p50", "p90", "p99", "p99.9", "max")
 		row += fmt.Sprintf(" %9.3f %9.3f %9.3f %9.3f %9.3f", s.P50, s.P90, s.P99, s.P999, s.Max)

@@ -28,6 +28,13 @@ const (
 	noteLane = 1<<laneBits - 1
 )
 
+// Progress runs a Group's work outside the engine, as a progress.Group does.
+type Progress interface {
+	Defer(progress.Task)
+	DeferRound(progress.Task)
+	Post(func()) bool
+}
+
 // Config describes a Group. All ranks must give the same ID, Hosts and Table.
 type Config struct {
 	ID       uint64 // unlike that of any other open group with two of these ranks
@@ -37,7 +44,7 @@ type Config struct {
 	Table    *schedule.Table
 	Pool     *engine.Pool
 	Queue    *engine.Queue
-	Progress *progress.Group
+	Progress Progress
 }
 
 // Failure is why a group's calls fail, and the rank that it began with.
@@ -56,7 +63,7 @@ type Group struct {
 	table    *schedule.Table
 	pool     *engine.Pool
 	queue    *engine.Queue
-	progress *progress.Group
+	progress Progress
 	members  []member
 	lanes    [Lanes]*lane
 

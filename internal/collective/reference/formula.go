@@ -78,7 +78,7 @@ func Formulas() []Formula {
 		{schedule.ReduceScatter, "ring", 1, p - 1, each(p-1, p-1)},
 		{schedule.Scan, "doubling", 1, lg, func(r int) (int, int) { return above(r), above(r) }},
 		{schedule.Scan, "chain", 1, p - 1, allBut(p - 1)},
-		{schedule.Exscan, "doubling", 1, lg + 1, func(r int) (int, int) {
+		{schedule.Exscan, "doubling", 1, lg, func(r int) (int, int) {
 			n := one(r < p-1) + one(r > 0)*above(r)
 			return n, n
 		}},

@@ -199,14 +199,22 @@ func cut(whole []byte, like [][]byte) (blocks [][]byte) {
 
 // Check returns an error if some rank's output is not what it should be.
 func (c *Case) Check() error {
-	for rank, buffers := range c.Buffers {
-		got := buffers[schedule.Out]
-		if got == nil && c.Kind.Parted() {
-			got = slices.Concat(buffers[schedule.Parts+c.Size:]...)
+	for rank := range c.Size {
+		if err := c.CheckRank(rank); err != nil {
+			return err
 		}
-		if !bytes.Equal(got, c.want[rank]) {
-			return fmt.Errorf("%+v: rank %d has the wrong result", c.Params, rank)
-		}
+	}
+	return nil
+}
+
+// CheckRank is Check for one rank.
+func (c *Case) CheckRank(rank int) error {
+	got := c.Buffers[rank][schedule.Out]
+	if got == nil && c.Kind.Parted() {
+		got = slices.Concat(c.Buffers[rank][schedule.Parts+c.Size:]...)
+	}
+	if !bytes.Equal(got, c.want[rank]) {
+		return fmt.Errorf("%+v: rank %d has the wrong result", c.Params, rank)
 	}
 	return nil
 }

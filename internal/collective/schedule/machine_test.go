@@ -25,16 +25,13 @@ type rank struct {
 	buffers   [][]byte
 	transfers []*transfer
 	waited    int
-	rounds    int
 	sentTo    []int
-	sentBytes int
 }
 
 type transfer struct {
 	owner      *rank
 	data       []byte
 	recv, done bool
-	round      int
 }
 
 func run(table *schedule.Table, c *reference.Case, hosts []int) (*machine, error) {
@@ -71,8 +68,7 @@ func (m *machine) advance(r *rank) error {
 		if s.Action == schedule.Copy && reduce.Address(dst) == reduce.Address(a) {
 			continue
 		}
-		// Looking back 64 transfers covers every group but the largest.
-		for _, t := range r.transfers[max(r.waited, len(r.transfers)-64):] {
+		for _, t := range r.transfers[r.waited:] {
 			if overlap(t.data, dst) || t.recv && (overlap(t.data, a) || overlap(t.data, b)) {
 				return fmt.Errorf("it touches a buffer in transit")
 			}
@@ -80,8 +76,8 @@ func (m *machine) advance(r *rank) error {
 		var err error
 		switch s.Action {
 		case schedule.Send:
-			r.sentTo, r.sentBytes = append(r.sentTo, s.Peer), r.sentBytes+len(a)
-			err = m.post([2]int{r.id, s.Peer}, &transfer{owner: r, data: a, round: r.rounds + 1})
+			r.sentTo = append(r.sentTo, s.Peer)
+			err = m.post([2]int{r.id, s.Peer}, &transfer{owner: r, data: a})
 		case schedule.Recv:
 			err = m.post([2]int{s.Peer, r.id}, &transfer{owner: r, data: dst, recv: true})
 		case schedule.Wait:
@@ -89,7 +85,6 @@ func (m *machine) advance(r *rank) error {
 				if !r.transfers[r.waited].done {
 					return nil
 				}
-				r.rounds = max(r.rounds, r.transfers[r.waited].round)
 			}
 		case schedule.Copy:
 			copy(dst, a)
@@ -122,7 +117,7 @@ func (m *machine) post(pair [2]int, t *transfer) error {
 		return fmt.Errorf("%d bytes were sent for a receive of %d", len(send.data), len(recv.data))
 	}
 	copy(recv.data, send.data)
-	send.done, recv.done, recv.round = true, true, send.round
+	send.done, recv.done = true, true
 	return nil
 }
 

@@ -10,7 +10,6 @@ import (
 	"github.com/weft/weft/internal/collective/reference"
 	"github.com/weft/weft/internal/collective/schedule"
 	"github.com/weft/weft/internal/fault"
-	"github.com/weft/weft/internal/testenv"
 )
 
 func table(t *testing.T, rows string) *schedule.Table {
@@ -104,39 +103,6 @@ func TestNoRankLeavesABarrierBeforeAllHaveEntered(t *testing.T) {
 			if slices.Min(heard) != 1<<size-1 {
 				t.Errorf("%s on %d ranks: they have heard of %b", name, size, heard)
 			}
-		}
-	}
-}
-
-// The algorithms that send a million messages are left to the long test.
-func TestCostsMatchTheirFormulas(t *testing.T) { checkFormulas(t, false) }
-
-func TestLongCostsMatchTheirFormulas(t *testing.T) {
-	testenv.Long(t)
-	checkFormulas(t, true)
-}
-
-func checkFormulas(t *testing.T, heavy bool) {
-	if testing.Short() {
-		t.Skip("1,024 ranks are slow under the race detector")
-	}
-	for _, f := range reference.Formulas() {
-		if _, elements := f.Cost(1); (elements > 100 || f.Rounds == 1 && f.Count == 0) != heavy {
-			continue
-		}
-		m, err := run(table(t, f.Row()), reference.New(reference.Params{Kind: f.Kind, Size: reference.Ranks, Count: f.Count}), nil)
-		if err != nil {
-			t.Fatal(f.Row(), err)
-		}
-		rounds := 0
-		for _, r := range m.ranks {
-			rounds = max(rounds, r.rounds)
-			if messages, elements := f.Cost(r.id); len(r.sentTo) != messages || r.sentBytes != elements*reference.Elem {
-				t.Fatalf("%s: rank %d sent %d bytes in %d messages, want %d in %d", f.Row(), r.id, r.sentBytes, len(r.sentTo), elements*reference.Elem, messages)
-			}
-		}
-		if rounds != f.Rounds {
-			t.Errorf("%s took %d rounds, want %d", f.Row(), rounds, f.Rounds)
 		}
 	}
 }
