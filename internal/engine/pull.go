@@ -29,7 +29,7 @@ func (op *Op) narrow() bool {
 // pullWrite starts on a peer's Write that came with a ticket.
 func (s *Session) pullWrite(op *Op, ticket []byte) error {
 	put(&s.serving, op.order, op)
-	if s.puller == nil || len(ticket) > link.MaxTicket {
+	if s.puller == nil || len(ticket) > link.MaxTicket || op.Len == 0 {
 		return violation("its write has a ticket that this link cannot take")
 	}
 	if op.copied = append(op.copied, ticket...); op.narrow() {

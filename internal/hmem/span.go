@@ -18,7 +18,8 @@ type Span struct {
 type allocation struct {
 	Allocation
 	device *device
-	ours   bool // Alloc made it
+	known  uintptr // an address in it that is mapped, as a reserved range's Base may not be
+	ours   bool    // Alloc made it
 }
 
 var errFreed = fmt.Errorf("%w: the device memory has been freed", fault.Invalid)
@@ -50,7 +51,7 @@ func (v *vendor) wrap(address uintptr, size int64) (Span, error) {
 		return Span{}, err
 	}
 	d.Adopt(a.Base)
-	return Span{&allocation{Allocation: a, device: d}, address, size}, nil
+	return Span{&allocation{Allocation: a, device: d, known: address}, address, size}, nil
 }
 
 // Alloc allocates size bytes on the device with that ordinal.
@@ -92,7 +93,7 @@ func (s Span) Free() error {
 
 // check fails once a is freed, even if another allocation has its address.
 func (a *allocation) check() error {
-	now, err := a.device.vendor.Locate(a.Base)
+	now, err := a.device.vendor.Locate(a.known)
 	if err == nil && (now.Size == 0 || now.ID != a.ID) {
 		return errFreed
 	}

@@ -1,0 +1,108 @@
+//go:build amd64 || arm64
+
+package cuda_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/ebitengine/purego"
+
+	"github.com/weft/weft"
+	"github.com/weft/weft/hmem"
+)
+
+// BenchmarkTransfer times blocking calls between two processes, one at a time,
+// beside the cuMemcpy between the same kinds of memory in one process. Both
+// figures are medians. "host" is ordinary Go memory.
+func BenchmarkTransfer(b *testing.B) {
+	if !realGPU {
+		b.Skip("set WEFT_TEST_GPU=1 on a machine with a GPU")
+	}
+	for _, provider := range []string{"shm", "tcp"} {
+		for _, way := range []string{"send", "write", "read", "send-to-host", "send-from-host"} {
+			for _, n := range []int{8, 1 << 20, 64 << 20} {
+				b.Run(fmt.Sprintf("%s/%s/%d", provider, way, n), func(b *testing.B) {
+					twoProcesses(b, provider, func(s *side) { measure(b, s, way, n) }, func(s *side) { serve(s, way, n) })
+				})
+			}
+		}
+	}
+}
+
+// measure is the side that gets the bytes, except for a write.
+func measure(b *testing.B, s *side, way string, n int) {
+	data := noise(n, 0)
+	device, other, host := fill(malloc(b, n), data), fill(malloc(b, n), data), slices.Clone(data)
+	key := weft.Key(s.hear())
+	plain := timeMemcpy(way, device, other, host)
+	transfer := func() {
+		var err error
+		switch way {
+		case "write":
+			err = s.peer.WriteDevice(s.ctx, key, 0, device)
+		case "read":
+			err = s.peer.ReadDevice(s.ctx, key, 0, device)
+		case "send-to-host":
+			s.tell(1) // asking for each message keeps the sender from running ahead
+			_, err = s.peer.Recv(s.ctx, 1, host)
+		default:
+			s.tell(1)
+			_, err = s.peer.RecvDevice(s.ctx, 1, device)
+		}
+		check(b, err)
+	}
+	transfer()
+	ours := median(func(int) bool { return b.Loop() }, transfer)
+	s.tell(0)
+	b.ReportMetric(ours*1e9, "ns/op")
+	b.ReportMetric(float64(n)/ours/1e9, "GB/s")
+	b.ReportMetric(float64(n)/plain/1e9, "cuMemcpy-GB/s")
+	b.ReportMetric(100*plain/ours, "%-of-cuMemcpy")
+}
+
+func serve(s *side, way string, n int) {
+	host := noise(n, 0)
+	device := fill(malloc(s, n), host)
+	s.tell(uint64(s.expose(device, both).Key()))
+	for s.hear() != 0 {
+		if way == "send-from-host" {
+			check(s, s.peer.Send(s.ctx, 1, host))
+		} else {
+			check(s, s.peer.SendDevice(s.ctx, 1, device))
+		}
+	}
+}
+
+func timeMemcpy(way string, device, other hmem.Buffer, host []byte) float64 {
+	defer enter()()
+	memcpy, synchronize := must(purego.Dlsym(library, "cuMemcpy")), must(purego.Dlsym(library, "cuCtxSynchronize"))
+	to, from := device.Address(), other.Address()
+	switch way {
+	case "send-to-host":
+		to = uintptr(unsafe.Pointer(&host[0]))
+	case "send-from-host":
+		from = uintptr(unsafe.Pointer(&host[0]))
+	}
+	return median(func(i int) bool { return i < 100 }, func() {
+		copied, _, _ := purego.SyscallN(memcpy, to, from, uintptr(len(host)))
+		if waited, _, _ := purego.SyscallN(synchronize); int32(copied|waited) != 0 {
+			panic("cuMemcpy failed")
+		}
+	})
+}
+
+// median returns the seconds that f takes.
+func median(more func(i int) bool, f func()) float64 {
+	var times []time.Duration
+	for more(len(times)) {
+		start := time.Now()
+		f()
+		times = append(times, time.Since(start))
+	}
+	slices.Sort(times)
+	return times[len(times)/2].Seconds()
+}
