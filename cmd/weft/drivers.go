@@ -1,0 +1,9 @@
+//go:build !static
+
+package main
+
+// These load a C library at run time, so they make the program depend on the
+// system's loader. The tag static leaves them out.
+import (
+	_ "github.com/weft/weft/hmem/cuda"
+)
