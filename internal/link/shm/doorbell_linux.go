@@ -32,7 +32,6 @@ const (
 const (
 	firstDoze = 4 * time.Millisecond
 	lastDoze  = time.Second
-	trimAfter = time.Second // how long the data area stays resident unused
 )
 
 // The bytes on the socket.
@@ -50,8 +49,6 @@ type doorbell struct {
 	files   []int
 	doze    time.Duration
 	dozedAt uint64 // written plus consumed, at the last Arm
-	touched bool   // the data area has pages
-	idleAt  time.Time
 }
 
 func (c *conn) rouse() {
@@ -87,27 +84,10 @@ func (c *conn) Arm(room bool) link.Wait {
 		c.doze = min(max(4*c.doze, firstDoze), lastDoze)
 		wait.After = c.doze
 	}
-	if c.touched && !room {
+	if c.carried > 0 && !room {
 		wait.After = min(wait.After, c.trim())
 	}
 	return wait
-}
-
-// trim gives the data area's pages back to the kernel once it has lain unused,
-// and returns when to try again.
-func (c *conn) trim() time.Duration {
-	if c.idleAt.IsZero() {
-		c.idleAt = time.Now()
-	}
-	if time.Since(c.idleAt) < trimAfter {
-		return trimAfter
-	}
-	if c.reclaim(); c.freed != c.written {
-		return trimAfter
-	}
-	c.touched = false
-	_ = unix.Madvise(wholePages(c.outData[:]), unix.MADV_REMOVE) // failing costs only memory
-	return link.Forever
 }
 
 // readSocket takes the bells and descriptors, and notes the peer's end.

@@ -95,6 +95,7 @@ func (c *conn) bind(me int) {
 	s := sharedAt(c.segment.Bytes)
 	c.me, c.out, c.outData = &s.sides[me], &s.slots[me], &s.data[me]
 	c.peer, c.in, c.inData = &s.sides[1-me], &s.slots[1-me], &s.data[1-me]
+	c.span = narrowSpan
 	c.me.cookie.Store(binary.NativeEndian.Uint64(cookie))
 	c.me.cookieAt.Store(uint64(mem.Address(cookie)))
 }

@@ -18,7 +18,7 @@ const (
 	lineSize   = 64
 	slotCount  = 256
 	inlineSize = lineSize - 8
-	dataSize   = 512 << 10
+	dataSize   = 4 << 20 // of which a writer uses as much as it likes
 	pieceSize  = 32 << 10
 	maxFrame   = 16<<10 + 128
 )

@@ -13,13 +13,15 @@ import (
 
 // A large message either streams through the ring, copied by both cores at once,
 // or is pulled with process_vm_readv. Which is faster depends on whether the
-// cores share a cache, and that changes as they are scheduled. So the receiver
-// times both, uses the faster, and now and then tries the other.
+// sender is running and the cores share a cache, and that changes as they are
+// scheduled. So the receiver times both, uses the faster, and now and then tries
+// the other.
 const (
 	minPull    = 2 * pieceSize // shorter ones cannot be timed against the ring
 	pullPiece  = 256 << 10
 	sampleSize = 512 << 10
 	retryAfter = 32 << 20 // bytes; trying a way that is half as fast costs 3%
+	pullMargin = 1.1      // so that a close race does not flap
 	ticketSize = 16
 )
 
@@ -32,30 +34,9 @@ type puller struct {
 	streamed, pulled gauge
 	sinceTrial       int64
 	lastID           uint64
-	lastAt           time.Time
+	lastAt           time.Duration
 	sameProcess      bool
 	offeredDevice    bool
-}
-
-// gauge measures the time that a byte takes.
-type gauge struct {
-	bytes int64
-	spent time.Duration
-	cost  float64 // 0 until the first sample
-}
-
-func (g *gauge) add(n int, spent time.Duration) {
-	g.bytes, g.spent = g.bytes+int64(n), g.spent+spent
-	if g.bytes < sampleSize {
-		return
-	}
-	// A slow sample is often a preemption or a page fault; a fast one is never luck.
-	if sample := float64(g.spent) / float64(g.bytes); g.cost == 0 || sample < g.cost {
-		g.cost = sample
-	} else {
-		g.cost += (min(sample, 2*g.cost) - g.cost) / 4
-	}
-	g.bytes, g.spent = 0, 0
 }
 
 // timePiece notes the time between two pieces of one transfer, which takes in
@@ -64,9 +45,9 @@ func (p *puller) timePiece(id uint64, n int) {
 	if p.pid == 0 {
 		return
 	}
-	at := time.Now()
+	at := now()
 	if id == p.lastID {
-		p.streamed.add(n, at.Sub(p.lastAt))
+		p.streamed.add(n, at-p.lastAt, sampleSize)
 	}
 	p.lastID, p.lastAt = id, at
 }
@@ -76,7 +57,7 @@ func (p *puller) prefersPull(n int64) bool {
 	if p.streamed.cost == 0 || p.pulled.cost == 0 {
 		return p.streamed.cost != 0
 	}
-	better := p.pulled.cost < p.streamed.cost
+	better := p.pulled.cost*pullMargin < p.streamed.cost
 	if p.sinceTrial += n; p.sinceTrial < retryAfter+32*n {
 		return better
 	}
@@ -115,11 +96,12 @@ func (c *conn) Pull(dst mem.Buffer, off, end int64, ticket []byte) int64 {
 		return 0
 	}
 	n := min(end-off, pullPiece)
-	start := time.Now()
+	start := now()
 	if !c.read(dst.Bytes[off:off+n], address+uint64(off)) {
 		return 0
 	}
-	c.pulled.add(int(n), time.Since(start))
+	c.pulled.add(int(n), now()-start, sampleSize)
+	c.lastID = 0 // the time to the next piece is not the ring's
 	if mem.Fence(); c.peer.retracts.Load() != retracts {
 		return 0
 	}

@@ -16,18 +16,16 @@ type conn struct {
 	awake    bool
 
 	out      *[slotCount]slot
-	outData  *[dataSize]byte
 	written  uint64    // slots published
 	freed    uint64    // slots that the peer had consumed when we last looked
 	reserved uint64    // the header that Commit stores
 	long     [2]uint64 // and the body, of a record in the data area
-	dataTail uint32    // bytes of the data area handed out, wrapping
-	dataHead uint32    // and those given back
 
 	in       *[slotCount]slot
 	inData   *[dataSize]byte
 	consumed uint64
 
+	area
 	doorbell
 	puller
 	segment *mem.Segment
@@ -53,23 +51,6 @@ func (c *conn) Reserve(n int) []byte {
 	}
 	c.reserved = headerOf(c.written+1, n, inlineFrame)
 	return c.out[c.written%slotCount].body[:n]
-}
-
-func (c *conn) reserveData(n, kind int, id uint64) []byte {
-	size := uint32(n+lineSize-1) &^ (lineSize - 1)
-	start := c.dataTail
-	if start%dataSize+size > dataSize { // a record never wraps
-		start += dataSize - start%dataSize
-	}
-	for c.written-c.freed == slotCount || start+size-c.dataHead > dataSize {
-		if !c.reclaim() {
-			return nil
-		}
-	}
-	c.dataTail, c.touched = start+size, true
-	start %= dataSize
-	c.reserved, c.long = headerOf(c.written+1, n, kind), [2]uint64{uint64(start), id}
-	return c.outData[start:][:n]
 }
 
 // reclaim takes back what the peer has consumed, and reports whether there was any.
@@ -102,11 +83,12 @@ func (c *conn) Commit() {
 }
 
 func (c *conn) Stream(id uint64, data []byte) int {
-	n := copy(c.reserveData(min(len(data), pieceSize), piece, id), data)
-	if n > 0 {
+	room := c.reserveData(min(len(data), pieceSize), piece, id)
+	if room != nil {
+		c.fill(room, data[:len(room)])
 		c.Commit()
 	}
-	return n
+	return len(room)
 }
 
 func (*conn) Flush() {}
@@ -177,6 +159,7 @@ func (c *conn) Close() error {
 		return nil
 	}
 	c.Retract()
+	c.narrow()
 	c.closeSocket()
 	c.segment.Close()
 	c.segment, c.ended = nil, io.ErrClosedPipe

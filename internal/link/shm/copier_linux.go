@@ -1,0 +1,62 @@
+package shm
+
+import "github.com/weft/weft/internal/mem"
+
+// Between cores that share no cache, a line that the reader has read takes so long
+// to win back that stores which go round the caches are several times faster.
+// Where they share one, those are the slower. So the writer times some of its
+// copies, and now and then tries the other kind.
+const (
+	minAround    = 2 << 10 // a shorter copy is not worth a fence
+	timeEvery    = 128 << 10
+	trialEvery   = 8 << 20
+	trialSize    = 8 << 10
+	aroundMargin = 4 // they also make the reader wait for memory
+)
+
+type copier struct {
+	kinds   [2]gauge
+	kind    int
+	untimed int // bytes
+	untried int
+}
+
+// The kinds of copy.
+const (
+	cached = iota
+	around
+)
+
+// fill copies src to dst, which lies in the data area and is as long.
+func (c *copier) fill(dst, src []byte) {
+	if len(src) < minAround || !mem.CanCopyAround {
+		copy(dst, src)
+		return
+	}
+	if c.untimed += len(src); c.untimed < timeEvery {
+		copyBy(c.kind, dst, src)
+		return
+	}
+	c.untried, c.untimed = c.untried+c.untimed, 0
+	kind, n := c.kind, len(src)
+	if c.untried >= trialEvery || c.kinds[1-kind].cost == 0 {
+		kind, n, c.untried = 1-kind, min(n, trialSize), 0
+	}
+	start := now()
+	copyBy(kind, dst[:n], src[:n])
+	mem.Fence() // or the stores would be timed only as far as the core's queue
+	c.kinds[kind].add(n, now()-start, 0)
+	copyBy(c.kind, dst[n:], src[n:])
+	c.kind = cached
+	if cost := c.kinds[around].cost; cost != 0 && cost*aroundMargin < c.kinds[cached].cost {
+		c.kind = around
+	}
+}
+
+func copyBy(kind int, dst, src []byte) {
+	if kind == around {
+		mem.CopyAround(dst, src)
+	} else {
+		copy(dst, src)
+	}
+}

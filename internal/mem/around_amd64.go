@@ -1,0 +1,28 @@
+//go:build !purego
+
+package mem
+
+import "golang.org/x/sys/cpu"
+
+// CanCopyAround says whether CopyAround is other than copy.
+var CanCopyAround = cpu.X86.HasAVX2
+
+// CopyAround is copy with stores that go round the caches. They are ordered
+// before any later store. The slices are of one length, and do not overlap.
+func CopyAround(dst, src []byte) {
+	const line = 64
+	head := int(-Address(dst) % line)
+	if !CanCopyAround || len(src) < head+line {
+		copy(dst, src)
+		return
+	}
+	tail := head + (len(src)-head)&^(line-1)
+	copy(dst, src[:head])
+	copy(dst[tail:], src[tail:])
+	copyLines(&dst[head], &src[head], tail-head)
+}
+
+// copyLines copies n > 0 bytes, which are whole cache lines of dst.
+//
+//go:noescape
+func copyLines(dst, src *byte, n int)
