@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"math/rand/v2"
 	"runtime/debug"
@@ -217,16 +216,12 @@ func TestACancelThatRacesWithATransferHasOneOutcome(t *testing.T) {
 
 		var arrived [rounds]bool
 		var spent [][]byte
-		lost := 0
 		for next := 0; ; {
 			buf := make([]byte, sizeOf(0))
 			n, err := b.briefly(request{verb: recv, buf: buf}, most)
 			if err != nil {
 				s.check(s.ctx.Err())
 				s.want(err, context.DeadlineExceeded)
-				if messageLost(err) {
-					lost++
-				}
 				if clear(buf); len(spent) < 20 {
 					spent = append(spent, buf)
 				}
@@ -247,9 +242,7 @@ func TestACancelThatRacesWithATransferHasOneOutcome(t *testing.T) {
 		s.check(sent())
 		for i := range rounds {
 			if delivered[i] && !arrived[i] {
-				if lost--; lost < 0 {
-					s.Errorf("message %d was sent, and neither arrived nor was reported lost", i)
-				}
+				s.Errorf("message %d was sent, and a cancelled receive consumed it", i)
 			}
 		}
 		for _, buf := range spent {
@@ -324,5 +317,3 @@ func TestARefusedAccessChangesNothingAndTheConnectionLives(t *testing.T) {
 		}
 	})
 }
-
-func messageLost(err error) bool { return bytes.Contains(fmt.Append(nil, err), []byte("lost")) }

@@ -27,12 +27,12 @@ func (s stage) knock(p *process) net.Conn {
 	c, err := net.Dial(network, addr)
 	s.check(err)
 	s.Cleanup(func() { c.Close() })
-	s.check(c.SetDeadline(time.Now().Add(patience / 2)))
 	return c
 }
 
 func (s stage) dropped(c net.Conn) {
 	s.Helper()
+	s.check(c.SetDeadline(time.Now().Add(patience / 2)))
 	if _, err := io.Copy(io.Discard, c); errors.Is(err, os.ErrDeadlineExceeded) {
 		s.Fatal("the connection was kept")
 	}

@@ -25,6 +25,8 @@ type provider struct {
 var providers = []provider{
 	{name: "shm", local: true},
 	{name: "tcp"},
+	{name: "udp;ofi_rxd"},
+	{name: "ofi_mrail"},
 }
 
 var apis = map[string]func(Options) (endpoint, error){
