@@ -125,6 +125,8 @@ func (d *railDriver) Dial(ctx context.Context, to Target) (link.Conn, link.Hello
 		remote = []railEnd{{ip: to.Addr.Addr()}}
 	}
 
+	waiting, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
 	var cfg mrail.Config
 	for slot, pair := range pairRails(d.ends, remote) {
 		target := Target{Addr: netip.AddrPortFrom(pair.to, to.Addr.Port()), Host: to.Host, Hello: to.Hello}
@@ -132,14 +134,20 @@ func (d *railDriver) Dial(ctx context.Context, to Target) (link.Conn, link.Hello
 		if pair.from.IsValid() {
 			route.Local = pair.from.String()
 		}
-		route.Dial = func(ctx context.Context) (mrail.Rail, error) { return d.dialRail(ctx, key, target, pair, slot) }
+		route.Dial = func(ctx context.Context) (mrail.Rail, error) {
+			r, err := d.dialRail(ctx, key, target, pair, slot)
+			if outOfFiles(err) {
+				giveUp(err)
+			}
+			return r, err
+		}
 		cfg.Routes = append(cfg.Routes, route)
 	}
 	c, err := d.newLink(key, s.Peer.Name, cfg)
 	if err != nil {
 		return nil, link.Hello{}, err
 	}
-	if err := c.Wait(ctx); err != nil {
+	if err := c.Wait(waiting); err != nil {
 		c.Close()
 		return nil, link.Hello{}, err
 	}
