@@ -1,0 +1,76 @@
+// The loops of `weft perf allreduce|bcast|allgather|alltoall|barrier`, on MPI.
+//
+//     collectives TEST SIZE ITERATIONS
+//
+// SIZE is the bytes of the vector, or of one rank's block. It prints the mean
+// time of a call on the slowest rank, in microseconds.
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum test { ALLREDUCE, BCAST, ALLGATHER, ALLTOALL, BARRIER, TESTS };
+static const char *const names[TESTS] = {"allreduce", "bcast", "allgather", "alltoall", "barrier"};
+
+static int ranks;
+
+static void loop(enum test test, double *in, double *out, int count, long iterations) {
+	for (long i = 0; i < iterations; i++) {
+		switch (test) {
+		case ALLREDUCE:
+			MPI_Allreduce(in, out, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+			break;
+		case BCAST: // the root moves on, so that it cannot run ahead
+			MPI_Bcast(out, count, MPI_DOUBLE, (int)(i % ranks), MPI_COMM_WORLD);
+			break;
+		case ALLGATHER:
+			MPI_Allgather(in, count, MPI_DOUBLE, out, count, MPI_DOUBLE, MPI_COMM_WORLD);
+			break;
+		case ALLTOALL:
+			MPI_Alltoall(in, count, MPI_DOUBLE, out, count, MPI_DOUBLE, MPI_COMM_WORLD);
+			break;
+		default:
+			MPI_Barrier(MPI_COMM_WORLD);
+		}
+	}
+}
+
+static double *filled(size_t count, double value) {
+	double *v = malloc((count + 1) * sizeof *v);
+	if (!v) {
+		perror("collectives");
+		MPI_Abort(MPI_COMM_WORLD, 1);
+	}
+	for (size_t i = 0; i < count; i++)
+		v[i] = value;
+	return v;
+}
+
+int main(int argc, char **argv) {
+	enum test test = 0;
+	while (argc == 4 && test < TESTS && strcmp(argv[1], names[test]))
+		test++;
+	if (argc != 4 || test == TESTS || atol(argv[2]) < 0 || atol(argv[3]) < 1) {
+		fputs("usage: collectives allreduce|bcast|allgather|alltoall|barrier SIZE ITERATIONS\n", stderr);
+		return 2;
+	}
+	int rank, count = (int)(atol(argv[2]) / (long)sizeof(double));
+	long iterations = atol(argv[3]);
+
+	MPI_Init(&argc, &argv);
+	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+	double *in = filled((size_t)count * (test == ALLTOALL ? ranks : 1), rank + 1);
+	double *out = filled((size_t)count * (test == ALLTOALL || test == ALLGATHER ? ranks : 1), rank + 1);
+
+	loop(test, in, out, count, iterations / 10 + ranks);
+	MPI_Barrier(MPI_COMM_WORLD);
+	double start = MPI_Wtime();
+	loop(test, in, out, count, iterations);
+	double mine = MPI_Wtime() - start, slowest;
+	MPI_Reduce(&mine, &slowest, 1, MPI_DOUBLE, MPI_MAX, 0, MPI_COMM_WORLD);
+	if (rank == 0)
+		printf("%.4f\n", slowest * 1e6 / (double)iterations);
+	MPI_Finalize();
+	return 0;
+}
