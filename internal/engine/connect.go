@@ -71,7 +71,7 @@ func (e *Engine) Reject(conn link.Conn, data []byte) {
 }
 
 func (e *Engine) newSession(conn link.Conn, dialled *Peer) *Session {
-	s := &Session{conn: conn, engine: e, state: greeting, dialler: dialled}
+	s := &Session{conn: conn, poster: link.PosterOf(conn), engine: e, state: greeting, dialler: dialled}
 	var err error
 	if s.watcher, err = e.driver.Watch(s); err != nil {
 		conn.Close()

@@ -12,16 +12,9 @@ import (
 func (p *Peer) TrySend(space wire.Space, tag uint64, data []byte) bool {
 	s := p.session
 	cost := int64(len(data)) + wire.Overhead
-	if s == nil || p.hooked || p.queue.head != nil || len(data) > s.eager || cost > s.credit {
+	if s == nil || p.hooked || p.queue.head != nil || len(data) > s.eager || cost > s.credit || !s.poster.Post(wire.Plain(space), tag, data) {
 		return false
 	}
-	frame := s.conn.Reserve(wire.MessageSize + len(data))
-	if frame == nil {
-		return false
-	}
-	wire.PutPlain(frame, space, tag)
-	copy(frame[wire.MessageSize:], data)
-	s.conn.Commit()
 	s.credit -= cost
 	s.sent++
 	p.counts.Sent++
@@ -55,13 +48,11 @@ func (s *Session) startSend(op *Op) bool {
 		op.fail(err)
 		return true
 	}
-	frame := s.reserve(h.Size() + len(payload))
-	if frame == nil {
+	if !s.post(h, payload) {
+		s.full = true
 		return false
 	}
-	h.Put(frame)
-	copy(frame[h.Size():], payload)
-	s.commit(op, op.Len+wire.Overhead)
+	s.number(op, op.Len+wire.Overhead)
 	s.peer.counts.Sent++
 	s.peer.counts.SentBytes += uint64(op.Len)
 	if op.Flags&Delivered == 0 {
@@ -70,6 +61,21 @@ func (s *Session) startSend(op *Op) bool {
 	}
 	op.Extend().state, op.session = awaiting, s
 	s.unacked.push(&op.place, op)
+	return true
+}
+
+// post writes a Message frame, and reports whether there was room.
+func (s *Session) post(h wire.Header, payload []byte) bool {
+	if h.Flags == 0 {
+		return s.poster.Post(wire.Plain(h.Space), h.Tag, payload)
+	}
+	frame := s.conn.Reserve(h.Size() + len(payload))
+	if frame == nil {
+		return false
+	}
+	h.Put(frame)
+	copy(frame[h.Size():], payload)
+	s.conn.Commit()
 	return true
 }
 

@@ -15,6 +15,7 @@ import (
 // Session is the protocol on one Conn. A Driver calls its exported methods.
 type Session struct {
 	conn      link.Conn
+	poster    link.Poster
 	peer      *Peer // nil until the connection is welcomed
 	engine    *Engine
 	watcher   Watcher
@@ -259,9 +260,14 @@ func (s *Session) reserve(n int) []byte {
 	return frame
 }
 
-// commit sends op's request, numbers it, and takes it off the peer's queue.
+// commit sends op's reserved request.
 func (s *Session) commit(op *Op, cost int64) {
 	s.conn.Commit()
+	s.number(op, cost)
+}
+
+// number accounts for op's request, and takes op off the peer's queue.
+func (s *Session) number(op *Op, cost int64) {
 	s.credit -= cost
 	s.sent++
 	op.order = s.sent

@@ -2,7 +2,6 @@ package progress
 
 import (
 	"container/heap"
-	"runtime"
 	"time"
 )
 
@@ -131,12 +130,7 @@ func (g *Group) Progress() bool {
 		g.fruitless = 0
 	} else if g.fruitless += max(g.weight, socketWeight*(1-len(g.hot))); g.fruitless > yieldAfter || g.crowded {
 		g.fruitless = yieldAfter * 3 / 4
-		g.yieldProcessor()
-		if !g.crowded {
-			g.Unlock()
-			runtime.Gosched()
-			g.Lock()
-		}
+		g.yield(now(), g.procs == 1 || !g.crowded)
 	}
 	return moved
 }

@@ -13,6 +13,7 @@ const (
 	maxMisses   = 6
 	yieldEvery  = 10 * time.Microsecond // lets a peer run that shares our processor
 	goschedFrom = 30 * time.Microsecond // Gosched wakes a thread, so it comes late
+	switchTime  = 750 * time.Nanosecond // a Gosched that takes longer has run another goroutine
 	clockEvery  = 128                   // in units of a round's weight
 )
 
@@ -119,7 +120,7 @@ func (g *Group) spin(ctx context.Context, w *Waiter) error {
 		} else {
 			cost, waited = cost+max(g.weight, socketWeight*(1-len(g.hot))), true
 		}
-		if cost < clockEvery && (patience > 0 || moved) && !g.crowded && g.procs > 1 {
+		if cost < clockEvery && (patience > 0 || moved) && !g.crowded {
 			continue
 		}
 		cost = 0
@@ -139,22 +140,29 @@ func (g *Group) spin(ctx context.Context, w *Waiter) error {
 			}
 			return nil
 		case g.crowded || t-yieldedAt >= yieldEvery:
-			if g.procs == 1 || t-movedAt >= goschedFrom {
-				g.admit(true)
-			}
-			g.yieldProcessor()
 			// The time that others had is not time spun.
-			yieldedAt = now()
+			yieldedAt = g.yield(t, g.procs == 1 || t-movedAt >= goschedFrom)
 			movedAt += max(yieldedAt-t-yieldEvery/2, 0)
 		}
 	}
 }
 
-// yieldProcessor lets another process run, and notes whether one did.
-func (g *Group) yieldProcessor() {
-	start := now()
+// yield lets another goroutine run, if asked to, or else another process. It
+// notes whether we shared the processor with one, and returns the time.
+func (g *Group) yield(start time.Duration, goroutines bool) time.Duration {
+	if goroutines {
+		g.admit(true)
+		t := now()
+		if g.procs == 1 && t-start > switchTime {
+			g.crowded = true
+			return t
+		}
+		start = t
+	}
 	schedYield()
-	g.crowded = now()-start > 1500*time.Nanosecond
+	t := now()
+	g.crowded = t-start > 2*switchTime
+	return t
 }
 
 // admit lets go of the lock until those who wait for it have had it. A spinner

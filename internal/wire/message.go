@@ -14,12 +14,8 @@ const (
 	DataSize    = 8
 )
 
-// PutPlain writes the start of a Message frame with no flags.
-func PutPlain(frame []byte, space Space, tag uint64) {
-	_ = frame[MessageSize-1]
-	le.PutUint64(frame, uint64(KindMessage)|uint64(space)<<16)
-	le.PutUint64(frame[8:], tag)
-}
+// Plain is the first word of a Message frame with no flags. The tag is the second.
+func Plain(space Space) uint64 { return uint64(KindMessage) | uint64(space)<<16 }
 
 // Size is the length of h's Message frame before the payload.
 func (h Header) Size() int {
@@ -28,8 +24,8 @@ func (h Header) Size() int {
 
 // Put writes the start of a Message frame.
 func (h Header) Put(frame []byte) {
-	PutPlain(frame, h.Space, h.Tag)
-	frame[1] = byte(h.Flags)
+	le.PutUint64(frame, Plain(h.Space)|uint64(h.Flags)<<8)
+	le.PutUint64(frame[8:], h.Tag)
 	if h.Flags&HasData != 0 {
 		le.PutUint64(frame[MessageSize:], h.Data)
 	}

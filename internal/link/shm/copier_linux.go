@@ -11,7 +11,8 @@ const (
 	timeEvery    = 128 << 10
 	trialEvery   = 8 << 20
 	trialSize    = 8 << 10
-	aroundMargin = 4 // they also make the reader wait for memory
+	aroundMargin = 1.3  // they also make the reader wait for memory
+	slowCopy     = 0.25 // ns a byte, which no copy takes through a shared cache
 )
 
 type copier struct {
@@ -48,7 +49,7 @@ func (c *copier) fill(dst, src []byte) {
 	c.kinds[kind].add(n, now()-start, 0)
 	copyBy(c.kind, dst[n:], src[n:])
 	c.kind = cached
-	if cost := c.kinds[around].cost; cost != 0 && cost*aroundMargin < c.kinds[cached].cost {
+	if cost := c.kinds[around].cost; cost != 0 && max(cost*aroundMargin, slowCopy) < c.kinds[cached].cost {
 		c.kind = around
 	}
 }

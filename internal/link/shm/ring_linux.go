@@ -64,22 +64,56 @@ func (c *conn) reclaim() bool {
 }
 
 func (c *conn) Commit() {
+	s := &c.out[c.written%slotCount]
+	if c.reserved>>56 != inlineFrame { // written late, so that the line moves only once
+		link.PutHead(s.body[:], c.long[0], c.long[1])
+	}
 	if !c.awake {
 		c.rouse()
 	}
-	raceSync()
-	i := c.written % slotCount
-	s := &c.out[i]
-	if c.reserved>>56 != inlineFrame { // written late, so that the line moves only once
-		binary.LittleEndian.PutUint64(s.body[:], c.long[0])
-		binary.LittleEndian.PutUint64(s.body[8:], c.long[1])
-	}
-	mem.Release(&s.header, c.reserved)
-	c.tails[i] = c.dataTail
-	c.written++
-	if c.peer.state.Load() >= armed {
+	if c.publish(s, c.reserved) {
 		c.ring()
 	}
+}
+
+// publish shows the next slot to the peer, and reports whether that may want its bell.
+func (c *conn) publish(s *slot, header uint64) bool {
+	raceSync()
+	mem.Release(&s.header, header)
+	c.tails[c.written%slotCount] = c.dataTail
+	c.written++
+	return c.peer.state.Load() >= armed
+}
+
+func (c *conn) Post(first, second uint64, payload []byte) bool {
+	n := link.PostHead + len(payload)
+	if n > inlineSize {
+		return c.postLong(first, second, payload)
+	}
+	if c.written-c.freed == slotCount && !c.reclaim() {
+		return false
+	}
+	if !c.awake {
+		c.rouse()
+	}
+	s := &c.out[c.written%slotCount]
+	copy(s.body[link.PostHead:], payload)
+	link.PutHead(s.body[:], first, second)
+	if c.publish(s, headerOf(c.written+1, n, inlineFrame)) {
+		c.ring()
+	}
+	return true
+}
+
+func (c *conn) postLong(first, second uint64, payload []byte) bool {
+	frame := c.reserveData(link.PostHead+len(payload), longFrame, 0)
+	if frame == nil {
+		return false
+	}
+	link.PutHead(frame, first, second)
+	c.fill(frame[link.PostHead:], payload)
+	c.Commit()
+	return true
 }
 
 func (c *conn) Stream(id uint64, data []byte) int {

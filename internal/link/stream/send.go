@@ -1,6 +1,10 @@
 package stream
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+
+	"github.com/weft/weft/internal/link"
+)
 
 const (
 	// batch is how much may gather before it is written without a Flush. More
@@ -25,6 +29,19 @@ func (c *conn) Reserve(n int) []byte {
 }
 
 func (c *conn) Commit() { c.out.tail += c.reserved }
+
+func (c *conn) Post(first, second uint64, payload []byte) bool {
+	if c.out.len() >= batch && !c.makeRoom() {
+		return false
+	}
+	n := link.PostHead + len(payload)
+	record := c.out.room(frameHeader + n)
+	binary.LittleEndian.PutUint32(record, uint32(n))
+	link.PutHead(record[frameHeader:], first, second)
+	c.out.tail += frameHeader + n
+	copy(record[frameHeader+link.PostHead:], payload)
+	return true
+}
 
 // makeRoom writes a full batch, unless the pipe is known to be full too.
 func (c *conn) makeRoom() bool {
