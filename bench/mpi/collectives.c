@@ -4,7 +4,9 @@
 //
 // SIZE is the bytes of the vector, or of one rank's block. It prints the mean
 // time of a call on the slowest rank, in microseconds.
+#define _GNU_SOURCE
 #include <mpi.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,6 +48,21 @@ static double *filled(size_t count, double value) {
 	return v;
 }
 
+// pin gives each rank a CPU if there is one for each, as `weft perf` does.
+static void pin(int rank) {
+	cpu_set_t allowed, one;
+	if (sched_getaffinity(0, sizeof allowed, &allowed) || CPU_COUNT(&allowed) < ranks)
+		return;
+	CPU_ZERO(&one);
+	for (int cpu = 0; !CPU_COUNT(&one); cpu++)
+		if (CPU_ISSET(cpu, &allowed) && rank-- == 0)
+			CPU_SET(cpu, &one);
+	if (sched_setaffinity(0, sizeof one, &one)) {
+		perror("collectives");
+		MPI_Abort(MPI_COMM_WORLD, 1);
+	}
+}
+
 int main(int argc, char **argv) {
 	enum test test = 0;
 	while (argc == 4 && test < TESTS && strcmp(argv[1], names[test]))
@@ -60,6 +77,7 @@ int main(int argc, char **argv) {
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+	pin(rank);
 	double *in = filled((size_t)count * (test == ALLTOALL ? ranks : 1), rank + 1);
 	double *out = filled((size_t)count * (test == ALLTOALL || test == ALLGATHER ? ranks : 1), rank + 1);
 

@@ -192,9 +192,17 @@ func (l *lane) post(kind engine.Kind, rank int, s schedule.Span) {
 	if len(l.call.Types) > 0 && s.Buf >= schedule.Parts {
 		expected = expected.withType(l.call.Types[s.Buf-schedule.Parts].ID)
 	}
+	bytes := l.bytes(s)
+	if kind == engine.Send && m.peer.TrySendData(wire.Collective, l.tag, uint64(expected), bytes) {
+		if l.settled == len(l.ops) {
+			l.settled++
+		}
+		l.ops = append(l.ops, nil)
+		return
+	}
 	op := g.pool.Get()
 	op.Kind, op.Space, op.Tag, op.Sink = kind, wire.Collective, l.tag, l
-	op.Buffer.Bytes = l.bytes(s)
+	op.Buffer.Bytes = bytes
 	op.Context, op.Key, op.Note = uint64(expected), uint64(rank), uint32(len(l.ops))
 	l.ops = append(l.ops, op)
 	if kind == engine.Send {

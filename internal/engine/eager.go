@@ -23,6 +23,22 @@ func (p *Peer) TrySend(space wire.Space, tag uint64, data []byte) bool {
 	return true
 }
 
+// TrySendData is TrySend for a message that carries a word of data.
+func (p *Peer) TrySendData(space wire.Space, tag, word uint64, data []byte) bool {
+	s := p.session
+	cost := int64(len(data)) + wire.Overhead
+	if s == nil || p.hooked || p.queue.head != nil || len(data) > s.eager || cost > s.credit ||
+		!s.post(wire.Header{Tag: tag, Data: word, Flags: wire.HasData, Space: space}, data) {
+		return false
+	}
+	s.credit -= cost
+	s.sent++
+	p.counts.Sent++
+	p.counts.SentBytes += uint64(len(data))
+	s.wrote()
+	return true
+}
+
 func (op *Op) header() wire.Header {
 	h := wire.Header{Tag: op.Tag, Space: op.Space}
 	if op.Flags&HasData != 0 {

@@ -141,7 +141,7 @@ func (g *Group) spin(ctx context.Context, w *Waiter) error {
 			return nil
 		case g.crowded || t-yieldedAt >= yieldEvery:
 			// The time that others had is not time spun.
-			yieldedAt = g.yield(t, g.procs == 1 || t-movedAt >= goschedFrom)
+			yieldedAt = g.yield(t, g.procs == 1 || !g.crowded && t-movedAt >= goschedFrom)
 			movedAt += max(yieldedAt-t-yieldEvery/2, 0)
 		}
 	}
