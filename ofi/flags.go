@@ -42,6 +42,8 @@ const (
 	FlagClaim               Flags = 1 << 59        // FI_CLAIM
 	FlagSelectiveCompletion Flags = 1 << 59        // FI_SELECTIVE_COMPLETION: for binding a queue
 	FlagSymmetric           Flags = 1 << 59        // FI_SYMMETRIC: for an address vector
+	FlagFetchAtomic         Flags = 1 << 58        // FI_FETCH_ATOMIC: for QueryAtomic
+	FlagCompareAtomic       Flags = 1 << 59        // FI_COMPARE_ATOMIC: for QueryAtomic
 	FlagProvAttrOnly        Flags = 1 << 54        // FI_PROV_ATTR_ONLY: for GetInfo, one entry for each provider
 )
 

@@ -25,6 +25,8 @@ type Info struct {
 	// Logger takes the log of what is opened from this Info. Nil means standard
 	// error, as FI_LOG_LEVEL says. GetInfo copies it from the hints.
 	Logger *slog.Logger `json:"-"`
+
+	request *connRequest // of an EventConnReq
 }
 
 // TxAttr describes a transmit context (struct fi_tx_attr).

@@ -3,6 +3,7 @@ package ofi
 import (
 	"errors"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/weft/weft/internal/transport"
@@ -64,7 +65,11 @@ type offerer struct {
 	usable  func() error // may be nil
 	types   []EPType     // best first
 	tailor  func(*Info)  // makes the common offer the provider's own; may be nil
+	// carry opens an endpoint's protocol, if that is not the engine.
+	carry func(*Endpoint) (carrier, error)
 }
+
+func (o offerer) has(t EPType) bool { return slices.Contains(o.types, t) }
 
 var everyEPType = []EPType{EPRDM, EPMsg, EPDgram}
 

@@ -41,6 +41,9 @@ func (s *Session) startAccess(op *Op) bool {
 	if op.Flags&HasData != 0 && op.Kind != Read {
 		a.Flags, a.Data, cost = wire.HasData, op.Data, wire.Overhead
 	}
+	if op.Flags&Unreported != 0 {
+		a.Flags |= wire.Unreported
+	}
 	if s.requests >= wire.MaxRequests && s.state == open || !s.afford(cost) {
 		return false
 	}

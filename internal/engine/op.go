@@ -54,6 +54,8 @@ const (
 	Multi
 	// Fetched marks a RemoteAtomic that returned the old values.
 	Fetched
+	// Unreported keeps the target from counting an access that is only a piece of one.
+	Unreported
 )
 
 // MaxInject is the most that an Op with Inject carries.
@@ -154,6 +156,9 @@ func (op *Op) SetVector(parts [][]byte) {
 	op.Extend().vector.Reset(parts)
 	op.Buffer = mem.Buffer{Far: &op.vector}
 }
+
+// Cancellable reports whether Cancel would end op.
+func (op *Op) Cancellable() bool { return op.state != idle && op.state != draining }
 
 func (op *Op) complete(err error) {
 	op.state, op.Err = idle, err

@@ -228,3 +228,13 @@ func (q *Queue) Close(err error) {
 		}
 	}
 }
+
+// Drop discards the unexpected messages that came to e, which is closing.
+func (q *Queue) Drop(e *Engine) {
+	for _, m := range q.unexpected.items() {
+		if m.places[0].list != nil && m.From.engine == e {
+			m.Claim()
+			m.free()
+		}
+	}
+}

@@ -32,6 +32,9 @@ func (s *Session) onAccess(kind wire.Kind, frame []byte) error {
 		op.Flags, op.Data, op.charged = HasData, a.Data, s
 		s.hold(wire.Overhead)
 	}
+	if a.Flags&wire.Unreported != 0 {
+		op.Flags |= Unreported
+	}
 	need := RightRead | RightWrite
 	switch kind {
 	case wire.KindWrite:
@@ -191,7 +194,7 @@ func (s *Session) answer(op *Op, payload []byte, err error) {
 		return
 	}
 	s.send(&wire.Control{Kind: wire.KindReply, Words: [3]uint64{op.order}, Payload: payload})
-	if op.Flags&HasData != 0 || s.engine.events || op.Region.Events {
+	if op.Flags&HasData != 0 || (s.engine.events || op.Region.Events) && op.Flags&Unreported == 0 {
 		s.engine.owner.Remote(op)
 	} else {
 		op.Free()

@@ -79,6 +79,9 @@ func (n *Node) Peer(name string, context uint16) *engine.Peer {
 	return p.Resolve()
 }
 
+// SetData replaces Config.Data, before the first dial.
+func (n *Node) SetData(data []byte) { n.cfg.Data = data }
+
 // Forget drops the name of a Peer that has no connection and no further use.
 // Without Revive that happens by itself.
 func (n *Node) Forget(p *engine.Peer) {

@@ -49,10 +49,11 @@ type Flags uint8
 
 // The flags.
 const (
-	HasData  Flags = 1 << iota // the request carries 64 bits for the receiver's completion
-	WantAck                    // a message asks for an Ack
-	Fetching                   // an atomic asks for the old values
-	Pullable                   // a write carries a ticket for its bytes
+	HasData    Flags = 1 << iota // the request carries 64 bits for the receiver's completion
+	WantAck                      // a message asks for an Ack
+	Fetching                     // an atomic asks for the old values
+	Pullable                     // a write carries a ticket for its bytes
+	Unreported                   // an access is a piece of one, and its target does not count it
 )
 
 // Space keeps one user of tags apart from the others.

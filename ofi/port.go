@@ -1,0 +1,57 @@
+package ofi
+
+import (
+	"github.com/weft/weft/internal/admit"
+	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/transport"
+)
+
+// port is an address, on all of an endpoint's providers.
+type port struct{ *transport.Node }
+
+var purposes = map[EPType]link.Purpose{EPRDM: link.Reliable, EPMsg: link.Connected, EPDgram: link.Datagram}
+
+// openPort listens where info says. As in libfabric, the network is trusted
+// unless there is a key.
+func openPort(info *Info, accept func(link.Conn, link.Hello)) (*port, error) {
+	key := info.EP.AuthKey
+	if len(key) == 0 {
+		key = info.Domain.AuthKey
+	}
+	t, err := transport.Open(transport.Config{
+		Address: info.SrcAddr, Provider: info.Fabric.ProvName, Purpose: purposes[info.EP.Type],
+		Keys: admit.NewKeys(key), Insecure: true, Logger: info.Logger, Accept: accept,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &port{t}, nil
+}
+
+// move returns a port like p at another address, or else p. If they differ, the
+// caller closes p.
+func (p *port) move(op string, info *Info, name string) (*port, error) {
+	if name == p.Name() || name == p.Bound().String() {
+		return p, nil
+	}
+	moved := info.Clone()
+	moved.SrcAddr = name
+	next, err := openPort(moved, p.Config().Accept)
+	if err != nil {
+		return p, wrapError(op, "", err)
+	}
+	return next, nil
+}
+
+// transport returns what the endpoint connects by, or nil.
+func (ep *Endpoint) transport() *transport.Node {
+	switch {
+	case ep.port != nil:
+		return ep.port.Node
+	case ep.scalable != nil:
+		return ep.scalable.port.Node
+	case ep.conn.request != nil:
+		return ep.conn.request.via
+	}
+	return nil
+}

@@ -1,0 +1,128 @@
+package ofi
+
+import (
+	"github.com/weft/weft/hmem"
+	"github.com/weft/weft/internal/engine"
+)
+
+// RMAIOV is a range of a peer's region (struct fi_rma_iov and fi_rma_ioc).
+type RMAIOV struct {
+	Addr uint64 // the region's [MR.Base], plus an offset
+	Len  int    // in bytes, also for an atomic
+	Key  uint64
+}
+
+// RMAMsg describes a read or a write in full (struct fi_msg_rma). It and its lists
+// may be used again once the call returns.
+type RMAMsg struct {
+	IOV     [][]byte
+	Device  hmem.Buffer // in place of IOV, with CapHMEM
+	Addr    Addr        // the peer
+	Remote  []RMAIOV    // which must hold at least the local bytes
+	Data    uint64      // with FlagRemoteCQData
+	Context uint64
+	Trigger Trigger // with FlagTrigger
+}
+
+// ranges never returns nil, which in a request means that there is no list.
+func ranges(remote []RMAIOV) []RMAIOV {
+	if remote == nil {
+		return []RMAIOV{}
+	}
+	return remote
+}
+
+func (m *RMAMsg) request(kind engine.Kind, flags Flags) request {
+	r := request{kind: kind, flags: flags, addr: m.Addr, remote: ranges(m.Remote), data: m.Data, context: m.Context, trigger: m.Trigger}
+	r.setBuffers(m.IOV, m.Device)
+	return r
+}
+
+func accessRequest(kind engine.Kind, buf []byte, peer Addr, addr, key, context uint64) request {
+	r := request{kind: kind, addr: peer, address: addr, key: key, context: context}
+	r.buf.Bytes = buf
+	return r
+}
+
+// Read fills buf from a peer's region (fi_read). addr is the region's [MR.Base]
+// plus an offset. A wrong key, right or range completes with [EACCES].
+func (ep *Endpoint) Read(buf []byte, src Addr, addr, key, context uint64) error {
+	ep.group.Lock()
+	if p := ep.quickPeer(quickRead, src); p != nil && p.TryRead(ep.tx.order[engine.Read], key, addr, buf) {
+		ep.tx.feed.done(context, FlagRMA|FlagRead)
+		ep.group.Unlock()
+		return nil
+	}
+	r := accessRequest(engine.Read, buf, src, addr, key, context)
+	r.flags = ep.tx.flags &^ FlagInject
+	return ep.postAndUnlock(&r)
+}
+
+// Write copies buf to a peer's region, and completes once it is visible there (fi_write).
+func (ep *Endpoint) Write(buf []byte, dest Addr, addr, key, context uint64) error {
+	ep.group.Lock()
+	if p := ep.quickPeer(quickWrite, dest); p != nil && p.TryWrite(ep.tx.order[engine.Write], key, addr, buf) {
+		ep.tx.feed.done(context, FlagRMA|FlagWrite)
+		ep.group.Unlock()
+		return nil
+	}
+	r := accessRequest(engine.Write, buf, dest, addr, key, context)
+	r.flags = ep.tx.flags
+	return ep.postAndUnlock(&r)
+}
+
+func (ep *Endpoint) accessV(kind engine.Kind, iov [][]byte, peer Addr, addr, key, context uint64) error {
+	r := accessRequest(kind, nil, peer, addr, key, context)
+	r.setBuffers(iov, hmem.Buffer{})
+	return ep.postWithDefaults(&r)
+}
+
+// ReadV reads one range into several buffers (fi_readv).
+func (ep *Endpoint) ReadV(iov [][]byte, src Addr, addr, key, context uint64) error {
+	return ep.accessV(engine.Read, iov, src, addr, key, context)
+}
+
+// WriteV writes several buffers to one range (fi_writev).
+func (ep *Endpoint) WriteV(iov [][]byte, dest Addr, addr, key, context uint64) error {
+	return ep.accessV(engine.Write, iov, dest, addr, key, context)
+}
+
+// ReadMsg reads any ranges, with flags in place of the endpoint's (fi_readmsg).
+func (ep *Endpoint) ReadMsg(m *RMAMsg, flags Flags) error {
+	if m == nil {
+		return nilError("read", "RMAMsg")
+	}
+	r := m.request(engine.Read, flags)
+	return ep.post(&r)
+}
+
+// WriteMsg writes any ranges, with flags in place of the endpoint's (fi_writemsg).
+// If one range is refused, the others may be written.
+func (ep *Endpoint) WriteMsg(m *RMAMsg, flags Flags) error {
+	if m == nil {
+		return nilError("write", "RMAMsg")
+	}
+	r := m.request(engine.Write, flags)
+	return ep.post(&r)
+}
+
+// WriteData is [Endpoint.Write] that then leaves an entry with data in the peer's
+// queue (fi_writedata). It takes none of the peer's receives.
+func (ep *Endpoint) WriteData(buf []byte, data uint64, dest Addr, addr, key, context uint64) error {
+	r := accessRequest(engine.Write, buf, dest, addr, key, context)
+	r.flags, r.data = FlagRemoteCQData, data
+	return ep.postWithDefaults(&r)
+}
+
+// InjectWrite is to [Endpoint.Write] as [Endpoint.Inject] is to Send (fi_inject_write).
+func (ep *Endpoint) InjectWrite(buf []byte, dest Addr, addr, key uint64) error {
+	r := accessRequest(engine.Write, buf, dest, addr, key, 0)
+	return ep.injected(&r)
+}
+
+// InjectWriteData is the same for [Endpoint.WriteData] (fi_inject_writedata).
+func (ep *Endpoint) InjectWriteData(buf []byte, data uint64, dest Addr, addr, key uint64) error {
+	r := accessRequest(engine.Write, buf, dest, addr, key, 0)
+	r.flags, r.data = FlagRemoteCQData, data
+	return ep.injected(&r)
+}
