@@ -148,6 +148,9 @@ func (s *Session) replenish() {
 		enough = max(need, b.limit/16) // so that it does not flap
 	}
 	if room := min(common, own); room >= enough {
+		if s.held == 0 && s.low > 0 { // it keeps sending, and we keep up
+			s.window = min(2*s.window, maxWindow)
+		}
 		s.grant(max(need, min(s.window-s.granted, room/4)), false)
 		return
 	}

@@ -12,6 +12,13 @@ const (
 	waryForBursts = 1024
 )
 
+// In a stream of long bursts, the first message of the next is not lone either.
+const (
+	longBurst  = 8 // messages
+	longStreak = 4 // bursts
+	streakGap  = 100 * time.Microsecond
+)
+
 type batching struct {
 	wary int // bursts to go until a program that stopped polling is trusted again
 }
@@ -20,6 +27,7 @@ type batching struct {
 func (h *Handle) Wrote() {
 	g := h.group
 	if h.dirty {
+		h.held++
 		return
 	}
 	if !h.memory {
@@ -42,6 +50,10 @@ func (h *Handle) holdsBack() bool {
 	}
 	if h.burstAt != g.rounds {
 		h.burstAt, h.burst = g.rounds, 0
+		if h.streak >= longStreak && g.wary == 0 && now()-h.flushedAt < streakGap {
+			h.burst++
+			return true
+		}
 	}
 	h.burst++
 	if h.burst == 2 && g.wary > 0 {
@@ -62,11 +74,22 @@ func (h *Handle) written() {
 	g.attend()
 }
 
+// noteBurst keeps count of the long bursts in a row.
+func (h *Handle) noteBurst() {
+	if h.held < longBurst {
+		h.streak = 0
+	} else {
+		h.streak, h.flushedAt = h.streak+1, now()
+	}
+	h.held = 0
+}
+
 func (g *Group) flush() {
 	for i, h := range g.dirty {
 		h.dirty, g.dirty[i] = false, nil
 		if !h.gone {
 			h.source.Flush()
+			h.noteBurst()
 			h.written()
 		}
 	}

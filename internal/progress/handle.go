@@ -34,6 +34,8 @@ type Handle struct {
 
 	burst     int // writes since the last round
 	burstAt   uint64
+	held      int // writes that joined the first to be held back
+	streak    int
 	flushedAt time.Duration
 
 	due   time.Duration

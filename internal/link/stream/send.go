@@ -14,8 +14,10 @@ const (
 	// of a copy.
 	direct = 32 << 10
 	// chunk is the longest piece. It trades system calls against how long a
-	// frame waits behind a transfer, and how much a short write leaves to copy.
-	chunk = 512 << 10
+	// frame waits behind a transfer. What a short write leaves of a piece is
+	// copied, so pieces start shorter by up to maxCaution halvings.
+	chunk      = 1 << 20
+	maxCaution = 3
 )
 
 func (c *conn) Reserve(n int) []byte {
@@ -56,7 +58,7 @@ func (c *conn) Stream(id uint64, data []byte) int {
 	case len(data) == 0:
 		return 0
 	case len(data) >= direct:
-		return c.streamDirect(id, data[:min(len(data), chunk)])
+		return c.streamDirect(id, data[:min(len(data), chunk>>c.caution)])
 	case c.out.len() >= batch && !c.makeRoom():
 		return 0
 	}
@@ -84,7 +86,11 @@ func (c *conn) streamDirect(id uint64, piece []byte) int {
 	c.addPieceHeader(id, len(piece))
 	queued := c.out.len()
 	n := c.pipe.Write(c.out.data(), piece)
-	c.blocked = n < queued+len(piece)
+	if c.blocked = n < queued+len(piece); c.blocked {
+		c.caution = min(c.caution+2, maxCaution)
+	} else {
+		c.caution = max(c.caution-1, 0)
+	}
 	c.out.head += min(n, queued)
 	c.out.add(piece[max(n-queued, 0):])
 	c.out.trim()

@@ -50,6 +50,7 @@ type conn struct {
 
 	out      buffer
 	reserved int  // the size of the record that Reserve lent
+	caution  int  // how many times the next piece is halved
 	blocked  bool // the pipe refused part of out
 
 	in        buffer
@@ -60,7 +61,7 @@ type conn struct {
 
 // New returns a link over pipe, which it then owns. path is its Traits.Path.
 func New(path string, pipe Pipe) link.Conn {
-	return &conn{pipe: pipe, path: path}
+	return &conn{pipe: pipe, path: path, caution: maxCaution}
 }
 
 func (c *conn) Start(wake func()) link.Traits {

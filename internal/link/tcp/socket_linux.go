@@ -36,6 +36,10 @@ func newNative(c *net.TCPConn, timeout time.Duration) (stream.Pipe, error) {
 	}
 	// Package net has already set O_NONBLOCK and TCP_NODELAY.
 	boundBackoff(s.fd, timeout)
+	if peer, ok := c.RemoteAddr().(*net.TCPAddr); ok && peer.IP.IsLoopback() {
+		// Nothing is congested here, and an algorithm that paces costs a fifth of the bandwidth.
+		_ = unix.SetsockoptString(s.fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
+	}
 	return s, nil
 }
 
