@@ -59,9 +59,10 @@ type Group struct {
 	alarm   *time.Timer
 	alarmAt time.Duration
 
-	mailMu sync.Mutex
-	mail   []func()
-	closed bool // guarded by both locks
+	mailMu    sync.Mutex
+	mail      []func()
+	spareMail []func() // the last batch's memory; under the group's lock
+	closed    bool     // guarded by both locks
 
 	ready   chan struct{} // holds a token when the keeper, or an Exclusive waiter, should look
 	tick    *time.Timer
@@ -159,11 +160,13 @@ func (g *Group) Post(f func()) bool {
 func (g *Group) readMail() bool {
 	g.mailMu.Lock()
 	mail := g.mail
-	g.mail = nil
+	g.mail, g.spareMail = g.spareMail, nil
 	g.mailMu.Unlock()
 	for _, f := range mail {
 		f()
 	}
+	clear(mail)
+	g.spareMail = mail[:0]
 	return len(mail) > 0
 }
 

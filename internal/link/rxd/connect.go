@@ -59,10 +59,7 @@ type meeting struct {
 }
 
 func connect(ctx context.Context, cfg Config) (_ *pipe, err error) {
-	m := meeting{side: side{cfg.Conn, cfg.Conn}, peer: addrOf(cfg.Conn.RemoteAddr())}
-	if cfg.TLS != nil {
-		m.wire = cfg.TLS
-	}
+	m := meeting{side: newSide(cfg.Conn, cfg.TLS), peer: addrOf(cfg.Conn.RemoteAddr())}
 	if err := tcp.KeepAlive(cfg.Conn, cfg.Timeout); err != nil {
 		return nil, err
 	}

@@ -126,8 +126,11 @@ func (p *pipe) tick(now time.Duration) signal {
 // does not acknowledge even that.
 func (p *pipe) watch(now time.Duration) signal {
 	if p.nudging {
+		if now-p.nudgedAt < p.timeout/4 {
+			return 0
+		}
 		silence := min(p.side.unacknowledged(), now-p.heardAt)
-		if silence >= p.timeout*3/4 && now-p.nudgedAt >= p.timeout/4 {
+		if silence >= p.timeout*3/4 {
 			p.ended = fmt.Errorf("the peer's host has not answered for %v: %w", silence.Round(time.Millisecond), os.ErrDeadlineExceeded)
 		}
 		return 0

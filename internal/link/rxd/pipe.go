@@ -194,6 +194,12 @@ func (p *pipe) Drained() bool {
 	return p.m.sender.drained()
 }
 
+func (p *pipe) Health() link.Health {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return link.Health{Resent: p.m.sender.resent, Discarded: p.m.discarded, RoundTrip: p.m.sender.rtt.smooth}
+}
+
 func (p *pipe) Close() error {
 	p.mu.Lock()
 	p.acknowledgeNow(p.now())
