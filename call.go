@@ -43,7 +43,10 @@ func (c *call) add(kind engine.Kind, buf []byte) *engine.Op {
 }
 
 // Complete implements engine.Sink.
-func (c *call) Complete(*engine.Op) {
+func (c *call) Complete(op *engine.Op) {
+	if op.Err != nil {
+		c.endpoint.countError(op.Peer)
+	}
 	if c.pending--; c.pending == 0 {
 		c.endpoint.group.Wake(&c.waiter)
 	}

@@ -33,6 +33,10 @@ type Config struct {
 	// Provider chooses among the paths, in FI_PROVIDER's syntax: "tcp", or "^shm".
 	// Empty means that variable, or else the fastest path to each peer.
 	Provider string
+	// Rails are interfaces or addresses of this host, such as "eth1", "10.0.1.5" or
+	// "rxd@eth2". Traffic to another host is striped over them, and survives the
+	// loss of any but the last. With no Address, the first is listened on.
+	Rails []string
 
 	// Secret, if set, is proved by both sides of each connection, and never sent.
 	Secret []byte
@@ -72,6 +76,7 @@ type Endpoint struct {
 	connecting map[*engine.Peer][]*progress.Waiter
 	segments   map[*mem.Segment]struct{} // those that peers may have mapped
 	closed     bool
+	past       pastStats
 }
 
 // Open starts an endpoint.
@@ -105,7 +110,7 @@ func (e *Endpoint) start(cfg Config) (err error) {
 	e.group.Lock() // a connection may come in before there is a node to take it
 	defer e.group.Unlock()
 	e.transport, err = transport.Open(transport.Config{
-		Address: cfg.Address, Advertise: cfg.Advertise, NoListen: cfg.NoListen, Provider: cfg.Provider,
+		Address: cfg.Address, Advertise: cfg.Advertise, NoListen: cfg.NoListen, Provider: cfg.Provider, Rails: cfg.Rails,
 		Keys: e.keys, TLS: cfg.TLS, Insecure: cfg.Insecure, PeerTimeout: cfg.PeerTimeout, Logger: cfg.Logger,
 		Accept: func(conn link.Conn, hello link.Hello) {
 			if !e.group.Post(func() { e.accept(conn, hello) }) {

@@ -54,9 +54,9 @@ func newPair(t testing.TB, cfg weft.Config) pair {
 
 func providers() []string {
 	if shm.Supported {
-		return []string{"shm", "tcp"}
+		return []string{"shm", "tcp", "rxd", "mrail"}
 	}
-	return []string{"tcp"}
+	return []string{"tcp", "mrail"}
 }
 
 func onEachProvider(t *testing.T, test func(*testing.T, pair)) {

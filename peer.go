@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/weft/weft/internal/engine"
+	"github.com/weft/weft/internal/link"
 	"github.com/weft/weft/internal/progress"
 	"github.com/weft/weft/internal/transport"
 )
@@ -16,7 +17,11 @@ type Peer struct {
 	peer     *engine.Peer
 	path     string
 	done     chan struct{}
-	ended    bool // done is closed; under the group's lock
+	conn     link.Conn // for its statistics alone
+
+	// Under the group's lock:
+	ended  bool // done is closed
+	errors uint64
 }
 
 // handle is a Peer as the engine holds it.
@@ -77,7 +82,7 @@ func (e *Endpoint) connect(ctx context.Context, addr string) (*Peer, error) {
 // settled is told that p's dial has ended, or that p has connected to us.
 func (e *Endpoint) settled(p *engine.Peer) {
 	if path := p.Path(); path != "" {
-		p.Handle = &handle{endpoint: e, peer: p, path: path, done: make(chan struct{})}
+		p.Handle = &handle{endpoint: e, peer: p, path: path, conn: p.Conn(), done: make(chan struct{})}
 	}
 	for _, w := range e.connecting[p] {
 		e.group.Wake(w)
@@ -88,6 +93,7 @@ func (e *Endpoint) settled(p *engine.Peer) {
 func (e *Endpoint) lost(p *engine.Peer, _ error) {
 	e.settled(p)
 	if p.Handle != nil {
+		e.retire(peerOf(p))
 		peerOf(p).end()
 	}
 }

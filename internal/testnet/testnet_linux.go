@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -23,24 +24,13 @@ func Isolate(t *testing.T) bool {
 		Run(t, "ip link set lo up")
 		return true
 	}
-	var levels []string
-	for level := range strings.SplitSeq(t.Name(), "/") {
-		levels = append(levels, "^"+regexp.QuoteMeta(level)+"$")
-	}
 	ctx := t.Context()
 	if deadline, ok := t.Deadline(); ok {
 		var cancel func()
 		ctx, cancel = context.WithDeadline(ctx, deadline)
 		defer cancel()
 	}
-	cmd := exec.CommandContext(ctx, "/proc/self/exe", "-test.v", "-test.run", strings.Join(levels, "/"))
-	cmd.Env = append(os.Environ(), insideVar+"="+t.Name(), "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")
-	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Unshareflags: syscall.CLONE_NEWNS}
-	if uid := os.Geteuid(); uid != 0 {
-		cmd.SysProcAttr.Cloneflags |= syscall.CLONE_NEWUSER
-		cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: uid, Size: 1}}
-		cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
-	}
+	cmd := again(ctx, t, "-test.v", "-test.run")
 	out, err := cmd.CombinedOutput()
 	switch text := string(out); {
 	case cmd.ProcessState == nil:
@@ -55,6 +45,44 @@ func Isolate(t *testing.T) bool {
 		t.Log(text)
 	}
 	return false
+}
+
+// IsolateBenchmark is Isolate for a benchmark that runs once, and whose results are
+// the metrics that it reports.
+func IsolateBenchmark(b *testing.B) bool {
+	b.Helper()
+	b.ReportMetric(0, "ns/op")
+	if os.Getenv(insideVar) == b.Name() {
+		Run(b, "ip link set lo up")
+		return true
+	}
+	out, err := again(b.Context(), b, "-test.run=^$", "-test.benchtime=1x", "-test.bench").CombinedOutput()
+	_, result, found := strings.Cut(string(out), b.Name())
+	if err != nil || !found {
+		b.Fatalf("%v\n%s", err, out)
+	}
+	for _, metric := range regexp.MustCompile(`\t +([0-9.]+) (\S+)`).FindAllStringSubmatch(result, -1) {
+		value, _ := strconv.ParseFloat(metric[1], 64)
+		b.ReportMetric(value, metric[2])
+	}
+	return false
+}
+
+// again returns this program in new namespaces. The last of flags takes t's name.
+func again(ctx context.Context, t testing.TB, flags ...string) *exec.Cmd {
+	var levels []string
+	for level := range strings.SplitSeq(t.Name(), "/") {
+		levels = append(levels, "^"+regexp.QuoteMeta(level)+"$")
+	}
+	cmd := exec.CommandContext(ctx, "/proc/self/exe", append(flags, strings.Join(levels, "/"))...)
+	cmd.Env = append(os.Environ(), insideVar+"="+t.Name(), "PATH="+os.Getenv("PATH")+":/usr/sbin:/sbin")
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Unshareflags: syscall.CLONE_NEWNS}
+	if uid := os.Geteuid(); uid != 0 {
+		cmd.SysProcAttr.Cloneflags |= syscall.CLONE_NEWUSER
+		cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: uid, Size: 1}}
+		cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
+	}
+	return cmd
 }
 
 // Run runs each command, whose words are split at spaces, in the test's own

@@ -121,9 +121,9 @@ func (p *pipe) admit() {
 func (p *pipe) fail(r *rail, err error) {
 	p.reclaim(r)
 	p.watch.remove(r)
-	r.Close()
+	p.retire(r)
 	p.rails = slices.DeleteFunc(p.rails, func(other *rail) bool { return other == r })
-	r.slot.rail, p.cause = nil, err
+	p.cause = err
 	r.slot.Failures++
 	if p.cfg.Changed != nil && !p.in.finished {
 		p.cfg.Changed(r.slot.stats(), err)

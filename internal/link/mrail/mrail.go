@@ -115,6 +115,23 @@ func (c *Conn) Rails() []Stats {
 	return all
 }
 
+// Health implements link.Meter: the counts of every rail that there has been, and
+// the shortest round trip of those that are up.
+func (c *Conn) Health() link.Health {
+	p := c.pipe
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	total := p.retired
+	for _, r := range p.rails {
+		h := link.HealthOf(r.Conn)
+		total.Resent, total.Discarded = total.Resent+h.Resent, total.Discarded+h.Discarded
+		if !r.stalled && (total.RoundTrip == 0 || h.RoundTrip < total.RoundTrip) {
+			total.RoundTrip = h.RoundTrip
+		}
+	}
+	return total
+}
+
 // Of returns c's Rails, or nil if it is another kind of link.
 func Of(c link.Conn) []Stats {
 	if railed, ok := c.(*Conn); ok {

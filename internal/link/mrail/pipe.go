@@ -41,8 +41,9 @@ type pipe struct {
 	in       inbound
 	polledAt time.Duration
 	scrap    []byte
-	cause    error // why a rail last failed
-	ended    error // why nothing more will come
+	retired  link.Health // the counts of rails that are closed
+	cause    error       // why a rail last failed
+	ended    error       // why nothing more will come
 }
 
 func newPipe(cfg Config) (*pipe, error) {
@@ -184,8 +185,7 @@ func (p *pipe) Close() error {
 		if p.frame(r, goodbye, spool.Range{Start: p.out.assigned, End: p.out.assigned}) {
 			r.Flush()
 		}
-		r.Close()
-		r.slot.rail = nil
+		p.retire(r)
 	}
 	p.rails = nil
 	p.out.data.Free()
@@ -195,6 +195,14 @@ func (p *pipe) Close() error {
 		p.cfg.Closed()
 	}
 	return p.watch.close()
+}
+
+func (p *pipe) retire(r *rail) {
+	r.Close()
+	r.slot.rail = nil
+	h := link.HealthOf(r.Conn)
+	p.retired.Resent += h.Resent
+	p.retired.Discarded += h.Discarded
 }
 
 func (p *pipe) end(why error) {

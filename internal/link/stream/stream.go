@@ -78,18 +78,24 @@ func (c *conn) Arm(room bool) link.Wait {
 
 func (c *conn) Drained() bool { return c.out.len() == 0 && c.pipe.Drained() }
 
+// Health implements link.Meter, if the pipe does.
+func (c *conn) Health() link.Health { return link.HealthOf(c.pipe) }
+
 func (c *conn) Close() error {
-	if c.pipe == (closed{}) {
+	if _, ok := c.pipe.(closed); ok {
 		return nil
 	}
+	last := closed{link.HealthOf(c.pipe)}
 	err := c.pipe.Close()
 	// The buffers are left to the collector: a Receiver may still hold a frame.
-	*c = conn{pipe: closed{}, err: net.ErrClosed}
+	*c = conn{pipe: last, err: net.ErrClosed}
 	return err
 }
 
 // closed stands in for a pipe whose descriptor may have been reused.
-type closed struct{}
+type closed struct{ last link.Health }
+
+func (c closed) Health() link.Health { return c.last }
 
 func (closed) Start(func()) int              { return -1 }
 func (closed) Write(a, b []byte) int         { return len(a) + len(b) }

@@ -159,4 +159,6 @@ func (s *securePipe) Buffered() bool { return s.buffered || s.err != nil || s.Pi
 
 func (s *securePipe) Arm(room bool) link.Wait { return s.Pipe.Arm(room || s.under.out.len() > 0) }
 
+func (s *securePipe) Health() link.Health { return link.HealthOf(s.Pipe) }
+
 func (s *securePipe) Drained() bool { return s.under.out.len() == 0 && s.Pipe.Drained() }

@@ -94,6 +94,14 @@ func (s *socket) Drained() bool {
 	return !s.draining && s.broken == 0
 }
 
+func (s *socket) Health() link.Health {
+	info, err := unix.GetsockoptTCPInfo(s.fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+	if err != nil {
+		return link.Health{}
+	}
+	return link.Health{Resent: uint64(info.Total_retrans), RoundTrip: time.Duration(info.Rtt) * time.Microsecond}
+}
+
 func (s *socket) Close() error {
 	// The peer then sees an end of file, even if unread input makes the close a
 	// reset, or a child between fork and exec holds a copy of the descriptor.

@@ -1,0 +1,6 @@
+# The Prometheus collector is a module of its own, which ./... leaves out.
+cd weftprom
+go mod tidy -diff
+go vet ./...
+go test ./...
+lint

@@ -1,0 +1,35 @@
+package engine
+
+// Depths is how much waits on one Peer.
+type Depths struct {
+	Queued   int   // operations that wait for a connection, credit, room or a fence
+	InFlight int   // operations that have left, and wait for the peer
+	Held     int64 // bytes of the budget that its unexpected messages take
+}
+
+// Depths counts by walking the lists, so that posting keeps no count.
+func (p *Peer) Depths() Depths {
+	d := Depths{Queued: p.queue.len()}
+	if s := p.session; s != nil {
+		d.InFlight, d.Held = s.unacked.len()+len(s.pending), s.held
+	}
+	return d
+}
+
+// Waiting returns the number of posted receives that have no match yet.
+func (q *Queue) Waiting() (n int) {
+	for _, count := range q.waiting {
+		n += count
+	}
+	return n
+}
+
+// Budget returns the bound on Held.
+func (e *Engine) Budget() int64 { return e.budget.limit }
+
+func (l *list[T]) len() (n int) {
+	for at := l.head; at != nil; at = at.next {
+		n++
+	}
+	return n
+}
