@@ -59,6 +59,7 @@ func (e *Engine) Attach(conn link.Conn, hello link.Hello, dialled *Peer, data []
 		s.redial()
 	default:
 		s.send(&wire.Control{Kind: wire.KindWelcome, Payload: data})
+		s.unheard = hello.Purpose != link.Connected
 		s.adopt(nil)
 	}
 }
@@ -152,7 +153,7 @@ func (s *Session) adopt(data []byte) {
 	p.last, p.dialling = s, false
 	p.activate()
 	e.sessions[s.remote] = s
-	if p.err == nil {
+	if p.err = p.Err(); p.err == nil {
 		s.state, p.session = open, s
 		s.replenish()
 		e.owner.Connected(p, data)
@@ -168,6 +169,11 @@ func (s *Session) part(last *wire.Control) {
 	s.state = parting
 	s.stir()
 }
+
+// overtakable reports whether the peer could take a later connection first, and
+// then let this one's Welcome displace it. Such a session stays, and so refuses
+// others, until the peer has answered or hung up.
+func (s *Session) overtakable() bool { return s.unheard && s.received == 0 && s.engine.closed == nil }
 
 // abandon ends all that is in flight on the session, which is no longer open.
 func (s *Session) abandon(err error) {

@@ -165,6 +165,7 @@ func (e *Engine) Close(err error) {
 	e.closed = err
 	for _, p := range e.Peers() {
 		p.Close(err)
+		p.last.stir() // one that was closed earlier may now have less to wait for
 	}
 }
 

@@ -49,7 +49,7 @@ var peerNumbers atomic.Uint64
 
 // NewPeer returns a Peer with no connection.
 func (e *Engine) NewPeer(name string, context uint16) *Peer {
-	return &Peer{engine: e, hooked: e.hook != nil, number: peerNumbers.Add(1), Name: name, Context: context, err: e.closed}
+	return &Peer{engine: e, hooked: e.hook != nil, number: peerNumbers.Add(1), Name: name, Context: context}
 }
 
 // Engine returns the Engine that p belongs to.
@@ -64,7 +64,12 @@ func (p *Peer) Resolve() *Peer {
 }
 
 // Err returns why p can never be used again, or nil.
-func (p *Peer) Err() error { return p.err }
+func (p *Peer) Err() error {
+	if p.err == nil {
+		return p.engine.closed // which knew only the peers that were active
+	}
+	return p.err
+}
 
 // Path returns the provider that p is connected by, or "".
 func (p *Peer) Path() string {
@@ -108,7 +113,7 @@ func (p *Peer) count(kind Kind, n int64) {
 
 // Connect asks the Owner for a connection, unless p has one or has asked.
 func (p *Peer) Connect() {
-	if p.last != nil || p.dialling || p.err != nil {
+	if p.last != nil || p.dialling || p.Err() != nil {
 		return
 	}
 	p.dialling = true

@@ -22,12 +22,12 @@ func (p *Peer) Post(op *Op) {
 			return
 		}
 	}
-	if p.err != nil {
-		op.complete(p.err)
-		return
-	}
 	s := p.session
 	if s != nil && p.queue.head == nil && s.start(op) {
+		return
+	}
+	if err := p.Err(); err != nil {
+		op.complete(err)
 		return
 	}
 	if op.Flags&Inject != 0 {
@@ -91,7 +91,7 @@ func (s *Session) inTurn(op *Op) bool {
 	case s.state != open: // what it waited for was cancelled
 		return true
 	case op.Flags&Fence != 0:
-		return s.acked == s.sent && len(s.pending) == 0 && s.streamed == 0 && s.requests == 0
+		return s.acked == s.sent && s.unacked.head == nil && len(s.pending) == 0 && s.streamed == 0 && s.requests == 0
 	case op.Flags&AfterAccess != 0:
 		return s.streamed == 0
 	}
@@ -150,7 +150,7 @@ func (op *Op) Cancel(err error) {
 		} else {
 			op.session.withdraw(op, err)
 		}
-		p.session.stir()
+		p.last.stir()
 	}
 }
 

@@ -112,8 +112,8 @@ func (q *Queue) enter(op *Op) {
 		return
 	}
 	if p != nil {
-		if p.err != nil {
-			op.endReceive(p.err)
+		if err := p.Err(); err != nil {
+			op.endReceive(err)
 			return
 		}
 		p.receives.push(&op.bySource, op)

@@ -26,6 +26,7 @@ type Session struct {
 	full      bool // the link refused a write
 	retry     bool // the queue may move, for a reason other than a frame
 	syncing   bool // a Sync is unanswered
+	unheard   bool // the peer may not have seen our Welcome
 	eager     int  // the longest message to send unannounced now
 
 	sent, acked      uint64 // our requests
@@ -133,7 +134,7 @@ func (s *Session) Poll(ready bool) bool {
 	if s.unflushed {
 		s.Flush()
 	}
-	if s.state == parting && len(s.backlog) == 0 && s.conn.Drained() {
+	if s.state == parting && len(s.backlog) == 0 && !s.overtakable() && s.conn.Drained() {
 		s.end(nil)
 		return true
 	}
@@ -145,12 +146,14 @@ func (s *Session) pump() (moved bool) {
 	s.full, s.retry = false, false
 	moved = s.sendBacklog()
 	s.acknowledge()
-	if s.state == open || s.state == closing {
+	// A request must not pass a Withdraw, which makes room for it at the peer.
+	if (s.state == open || s.state == closing) && len(s.backlog) == 0 {
 		for op := s.peer.queue.first(); op != nil && s.start(op); op = s.peer.queue.first() {
 			moved = true
 		}
 	}
 	if s.state == closing && s.peer.queue.head == nil {
+		s.abandon(s.peer.err) // no answer follows a Goodbye
 		s.part(&wire.Control{Kind: wire.KindGoodbye})
 		return true
 	}
@@ -175,7 +178,7 @@ func (s *Session) Arm() link.Wait {
 		return link.Wait{}
 	}
 	wait := s.conn.Arm(s.full)
-	if s.state == parting {
+	if s.state == parting && !s.overtakable() {
 		wait.After = min(wait.After, 2*time.Millisecond) // no event says that a link has drained
 	}
 	return wait
@@ -209,6 +212,7 @@ func (s *Session) onControl(kind wire.Kind, frame []byte) error {
 	if err := c.Parse(kind, frame); err != nil {
 		return err
 	}
+	s.unheard = false
 	word := c.Words[0]
 	switch kind {
 	case wire.KindReply:

@@ -22,7 +22,7 @@ type Conn interface {
 
 	// Reserve lends room for a frame of n bytes, 0 < n <= Traits.MaxFrame, or
 	// returns nil if there is none now. The caller fills it and calls Commit
-	// before anything else.
+	// before anything else. There is always room for a Conn's first frame.
 	Reserve(n int) []byte
 	// Commit queues the reserved frame.
 	Commit()

@@ -21,7 +21,7 @@ type handle struct {
 
 func (o owner) Watch(s *engine.Session) (engine.Watcher, error) {
 	h := &handle{session: s, home: o.Endpoint}
-	h.turn = h.run
+	h.turn, o.world.handles = h.run, append(o.world.handles, h)
 	h.memory = s.Start(h.wake).Memory
 	h.wake()
 	return h, nil

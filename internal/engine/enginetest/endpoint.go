@@ -68,6 +68,11 @@ func (e *Endpoint) Peer(name string) *engine.Peer {
 
 // Pause stops e's polling and dialling, or lets them go on.
 func (e *Endpoint) Pause(paused bool) {
+	if paused && !e.paused {
+		e.world.paused++
+	} else if e.paused && !paused {
+		e.world.paused--
+	}
 	e.paused = paused
 	held := e.held
 	e.held = nil

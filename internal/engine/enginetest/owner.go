@@ -13,8 +13,15 @@ import (
 // owner is an Endpoint as its engine sees it.
 type owner struct{ *Endpoint }
 
-// maxAttempts stands for the time after which a node gives up on a dial.
-const maxAttempts = 5000
+// A dial that is refused as a duplicate is repeated at once, then only when all
+// else has come to rest, and then given up.
+const (
+	quickAttempts = 5
+	maxAttempts   = 20
+)
+
+// ErrStillRefused ends a dial whose peer goes on holding an earlier connection.
+var ErrStillRefused = fmt.Errorf("%w: it still holds an earlier connection to us", fault.PeerLost)
 
 func (o owner) Dial(p *engine.Peer, _ bool) {
 	attempts := o.dials[p]
@@ -23,7 +30,12 @@ func (o owner) Dial(p *engine.Peer, _ bool) {
 		o.dials[p] = attempts
 	}
 	*attempts++
-	o.later(func() { o.dial(p, attempts) })
+	dial := func() { o.later(func() { o.dial(p, attempts) }) }
+	if *attempts <= quickAttempts {
+		dial()
+	} else {
+		o.world.timers = append(o.world.timers, dial)
+	}
 }
 
 func (o owner) dial(p *engine.Peer, attempts *int) {
@@ -32,7 +44,10 @@ func (o owner) dial(p *engine.Peer, attempts *int) {
 	switch {
 	case o.dials[p] != attempts && (o.stopped || to == nil || to.stopped || to == e || w.oneIn(2)):
 		return // called off in time
-	case to == nil || to.stopped || *attempts > maxAttempts:
+	case *attempts > maxAttempts:
+		p.Fail(ErrStillRefused)
+		return
+	case to == nil || to.stopped:
 		p.Fail(fmt.Errorf("%w: nobody answers at %s", fault.PeerLost, p.Name))
 		return
 	case to == e:

@@ -30,6 +30,9 @@ type World struct {
 	net       *sim.Net
 	listeners map[string]*Endpoint
 	due       []func()
+	timers    []func() // they run when nothing else can
+	paused    int
+	handles   []*handle
 }
 
 // NewWorld returns a World with no endpoints.
@@ -46,6 +49,9 @@ func (w *World) Later(f func()) { w.due = append(w.due, f) }
 
 // Step does one thing that is due, and returns false if nothing is.
 func (w *World) Step() bool {
+	if len(w.due)+w.net.InFlight()+w.paused == 0 {
+		w.due, w.timers = w.timers, w.due
+	}
 	n := len(w.due) + w.net.InFlight()
 	if n == 0 {
 		return false
@@ -68,6 +74,18 @@ func (w *World) Run() error {
 		}
 	}
 	return fmt.Errorf("%d things are still busy after %d steps", len(w.due), w.MaxSteps)
+}
+
+// Nudge polls every session, asked or not, and reports whether that moved any.
+// After Run, with no endpoint paused, it shows a lost wake-up.
+func (w *World) Nudge() (moved bool) {
+	for _, h := range w.handles {
+		if !h.gone {
+			moved = h.session.Poll(true) || moved
+			h.schedule()
+		}
+	}
+	return moved
 }
 
 func (w *World) oneIn(n int) bool { return w.Rand.IntN(n) == 0 }

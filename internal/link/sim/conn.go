@@ -58,13 +58,17 @@ func (c *conn) rouse() {
 func (c *conn) full() bool    { return c.peer.in.unread() >= c.Room }
 func (c *conn) waiting() bool { return c.in.read < c.in.arrived || c.in.ended }
 
+func (c *conn) refuses() bool {
+	return c.full() || c.Balky && len(c.peer.in.records) > 0 && c.net.rand.IntN(4) == 0
+}
+
 func (c *conn) Reserve(n int) []byte {
 	if n <= 0 || n > c.MaxFrame {
 		panic(fmt.Sprintf("sim: a frame of %d bytes, on a link that takes %d", n, c.MaxFrame))
 	}
 	c.enter()
 	defer c.net.mu.Unlock()
-	if c.full() {
+	if c.refuses() {
 		return nil
 	}
 	c.reserved = slices.Grow(c.reserved, n)[:n]
@@ -89,7 +93,7 @@ func (c *conn) Stream(id uint64, data []byte) int {
 	}
 	c.enter()
 	defer c.net.mu.Unlock()
-	if c.full() {
+	if c.refuses() {
 		return 0
 	}
 	n := min(len(data), 1+c.net.rand.IntN(c.Piece))

@@ -9,6 +9,9 @@ import (
 // direct is a conn that is also a link.Puller and a link.Sharer.
 type direct struct{ *conn }
 
+// Exported is mem.Memory that a peer can pull from, as a device's is.
+type Exported interface{ Export() []byte }
+
 // fails is the fate of one pull or descriptor in eight.
 func (d direct) fails() bool { return d.net.rand.IntN(8) == 0 }
 
@@ -17,6 +20,9 @@ func (d direct) fails() bool { return d.net.rand.IntN(8) == 0 }
 func (d direct) Offer(ticket []byte, src mem.Buffer) []byte {
 	d.net.mu.Lock()
 	defer d.net.mu.Unlock()
+	if far, ok := src.Far.(Exported); ok {
+		src.Bytes = far.Export()
+	}
 	if len(src.Bytes) == 0 || d.fails() {
 		return ticket
 	}
@@ -35,7 +41,7 @@ func (c *conn) retract() { c.retired, c.offers = c.retired+uint64(len(c.offers))
 func (d direct) Pull(dst mem.Buffer, off, end int64, ticket []byte) int64 {
 	d.net.mu.Lock()
 	defer d.net.mu.Unlock()
-	if len(ticket) != 8 || dst.Far != nil || off == 0 && d.fails() {
+	if len(ticket) != 8 || d.fails() {
 		return 0
 	}
 	i := binary.LittleEndian.Uint64(ticket) - d.peer.retired
@@ -43,7 +49,10 @@ func (d direct) Pull(dst mem.Buffer, off, end int64, ticket []byte) int64 {
 		return 0
 	}
 	end = min(end, off+1+d.net.rand.Int64N(256<<10))
-	return int64(copy(dst.Bytes[off:end], d.peer.offers[i][off:]))
+	if dst.Store(d.peer.offers[i][off:end], off) != nil {
+		return 0
+	}
+	return end - off
 }
 
 func (d direct) SendFile(fd int) bool {

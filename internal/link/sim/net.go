@@ -30,6 +30,9 @@ type Options struct {
 	Direct bool
 	// Room is how many unread bytes fill a direction; zero means 256 KiB.
 	Room int
+	// Balky refuses some writes for which there is room, as a link does whose
+	// reader makes room a moment later.
+	Balky bool
 	// Piece bounds what Stream takes at once; zero means 64 KiB.
 	Piece int
 	// MaxFrame is the trait of that name; zero means link.MaxFrame.
@@ -43,6 +46,7 @@ func RandomOptions(r *rand.Rand) Options {
 		Memory:   r.IntN(3) == 0,
 		Delay:    pick(0, 1, 1, 4, 30),
 		Direct:   r.IntN(2) == 0,
+		Balky:    r.IntN(3) == 0,
 		Room:     pick(1, 300, 20<<10, 256<<10, 2<<20),
 		Piece:    pick(2<<10, 16<<10, 128<<10),
 		MaxFrame: pick(link.MinFrame, 16<<10+128, link.MaxFrame),

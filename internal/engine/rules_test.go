@@ -1,0 +1,157 @@
+package engine_test
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/weft/weft/internal/engine"
+	"github.com/weft/weft/internal/engine/enginetest"
+	"github.com/weft/weft/internal/fault"
+	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/link/sim"
+	"github.com/weft/weft/internal/wire"
+)
+
+// Each test here holds one rule that the simulation reaches only by rare luck.
+
+// scene is two endpoints, and the operations that have ended on them, in order.
+type scene struct {
+	*enginetest.World
+	t     *testing.T
+	a, b  *enginetest.Endpoint
+	ended []*engine.Op
+}
+
+func (s *scene) Complete(op *engine.Op) { s.ended = append(s.ended, op) }
+
+// inManyOrders plays a scene under many schedules and kinds of link.
+func inManyOrders(t *testing.T, cfg engine.Config, play func(*scene)) {
+	for seed := range uint64(100) {
+		w := enginetest.NewWorld(seed)
+		w.MaxSteps = 1 << 20
+		if play(&scene{World: w, t: t, a: w.Start("a", cfg), b: w.Start("b", cfg)}); t.Failed() {
+			t.Fatalf("with seed %d", seed)
+		}
+	}
+}
+
+func (s *scene) op(e *engine.Engine, kind engine.Kind, flags engine.Flags, size int) *engine.Op {
+	op := e.Pool.Get()
+	op.Kind, op.Flags, op.Sink, op.Buffer.Bytes, op.Err = kind, flags, s, make([]byte, size), errPending
+	return op
+}
+
+var errPending = errors.New("it has not ended")
+
+func (s *scene) post(p *engine.Peer, kind engine.Kind, flags engine.Flags, size int) *engine.Op {
+	op := s.op(p.Engine(), kind, flags, size)
+	p.Post(op)
+	return op
+}
+
+func (s *scene) run() {
+	if err := s.Run(); err != nil {
+		s.t.Fatal(err)
+	}
+}
+
+func (s *scene) connect() *engine.Peer {
+	p := s.a.Peer("b")
+	p.Connect()
+	s.run()
+	return p
+}
+
+func TestAFenceWaitsForTheAckOfASendThatAReplyHasPassed(t *testing.T) {
+	inManyOrders(t, engine.Config{}, func(s *scene) {
+		p := s.connect()
+		s.post(p, engine.Send, engine.Delivered, 1)
+		s.post(p, engine.Read, 0, 1)
+		fenced := s.post(p, engine.Send, engine.Fence, 1)
+		if s.run(); len(s.ended) != 3 || s.ended[2] != fenced {
+			t.Errorf("%d operations ended, and the fence was not the last", len(s.ended))
+		}
+	})
+}
+
+func TestCancellingWhatHoldsUpACloseEndsIt(t *testing.T) {
+	inManyOrders(t, engine.Config{Budget: 1}, func(s *scene) {
+		p := s.connect()
+		s.post(p, engine.Send, engine.Inject, wire.Floor/2)
+		held := s.post(p, engine.Send, engine.Inject, wire.Floor/2)
+		p.Close(fault.Closed)
+		s.run()
+		held.Cancel(fault.Canceled)
+		if s.run(); !errors.Is(held.Err, fault.Canceled) || len(s.a.Engine.Peers()) != 0 {
+			t.Errorf("the send ended with %v, and %d peers are left", held.Err, len(s.a.Engine.Peers()))
+		}
+	})
+}
+
+func TestAClosedEngineRevivesNoPeer(t *testing.T) {
+	inManyOrders(t, engine.Config{Revive: true}, func(s *scene) {
+		idle := s.a.Peer("b")
+		s.a.Engine.Close(fault.Closed)
+		out, in := s.post(idle, engine.Send, 0, 1), s.post(s.b.Peer("a"), engine.Send, engine.Delivered, 1)
+		receive := s.op(s.a.Engine, engine.Recv, 0, 1)
+		receive.Peer = idle
+		s.a.Queue.Post(receive)
+		s.run()
+		if !errors.Is(out.Err, fault.Closed) || !errors.Is(receive.Err, fault.Closed) || !errors.Is(in.Err, fault.PeerLost) || !s.a.Engine.Drained() {
+			t.Errorf("its send: %v; its receive: %v; a send to it: %v; drained: %v", out.Err, receive.Err, in.Err, s.a.Engine.Drained())
+		}
+	})
+}
+
+func TestAnInjectedWriteFollowsTheWithdrawalsOfAClose(t *testing.T) {
+	region := &engine.Region{Key: 0, Rights: engine.RightRead | engine.RightWrite, Parts: [][]byte{make([]byte, 64<<10)}}
+	inManyOrders(t, engine.Config{}, func(s *scene) {
+		if err := s.b.Regions.Add(region, true); err != nil {
+			t.Fatal(err)
+		}
+		region.Parts[0][0] = 1
+		s.Link = func(_, _ *enginetest.Endpoint) sim.Options { return sim.Options{Balky: true, MaxFrame: link.MinFrame} }
+		p := s.connect()
+		from := region.Parts[0][1:]
+		for range wire.MaxRequests {
+			op := s.op(s.a.Engine, engine.Write, 0, 0)
+			op.Buffer.Bytes, op.Address = from, 1
+			for p.Post(op); op.Queued(); p.Post(op) { // the link balked
+				op.Cancel(fault.Canceled)
+			}
+		}
+		s.post(p, engine.Write, engine.Inject, 1)
+		p.Close(fault.Closed)
+		if s.run(); region.Parts[0][0] != 0 {
+			t.Error("the write was lost")
+		}
+	})
+}
+
+func TestALaterConnectionNeverOvertakesAClosedOne(t *testing.T) {
+	inManyOrders(t, engine.Config{}, func(s *scene) {
+		s.b.Pause(true)
+		first := s.a.Peer("b")
+		s.post(first, engine.Send, engine.Inject, 1)
+		first.Close(fault.Closed)
+		s.run()
+		second := s.a.Peer("b")
+		s.post(second, engine.Send, 0, 1)
+		s.run()
+		s.b.Pause(false)
+		if s.run(); s.b.Engine.Held() != 2*(1+wire.Overhead) || second.Err() != nil {
+			t.Errorf("two messages hold %d bytes, and the second connection has %v", s.b.Engine.Held(), second.Err())
+		}
+	})
+}
+
+func TestAnInjectedSendThatACloseLeavesUnconfirmedSaysSo(t *testing.T) {
+	inManyOrders(t, engine.Config{}, func(s *scene) {
+		p := s.a.Peer("b")
+		send := s.post(p, engine.Send, engine.Inject|engine.Delivered, 1)
+		p.Close(fault.Closed)
+		if s.run(); !errors.Is(send.Err, fault.Closed) || errors.Is(send.Err, fault.PeerLost) || s.b.Engine.Held() == 0 {
+			t.Errorf("it ended with %v, and the peer holds %d bytes", send.Err, s.b.Engine.Held())
+		}
+	})
+}
