@@ -95,7 +95,7 @@ func newPerfTest(t perf.Test) *cobra.Command {
 	f.StringVarP(&plan.Provider, "provider", "p", "", "the providers, as a `LIST` in FI_PROVIDER's syntax (default: the fastest path)")
 	f.VarP(parsed[[]int]{&plan.Sizes, "SIZES", perf.ParseSizes}, "size", "S", "bytes in a message: 64k, a list 8,1k, doubles 8:1M, or all")
 	f.VarP(parsed[int]{&plan.Iterations, "COUNT", parseIterations}, "iterations", "I", "iterations to time, rounded up to a multiple of 64 (default: by size)")
-	f.StringVar(&plan.API, "api", "weft", "the `PACKAGE` to go through: ofi, or weft for the everyday API")
+	f.StringVar(&plan.API, "api", "ofi", "the `PACKAGE` to go through: ofi, or weft for the everyday API")
 	if t.Remote() {
 		f.BoolVar(&plan.Exposed, "exposed", false, "work on ordinary memory, not on memory from Alloc")
 	}

@@ -13,9 +13,9 @@ import (
 )
 
 func TestPerfRunsEveryTestWithItsDataChecked(t *testing.T) {
-	variants := []string{"-p tcp --api weft --exposed"}
+	variants := []string{"-p tcp --api weft --exposed", "-p tcp --api ofi"}
 	if shm.Supported {
-		variants = append(variants, "-p shm --api weft")
+		variants = append(variants, "-p shm --api weft", "-p shm --api ofi --exposed")
 	}
 	for _, test := range perf.Tests {
 		for _, variant := range variants {

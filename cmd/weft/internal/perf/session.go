@@ -178,9 +178,7 @@ func (s *session) perform(watch Observer) (err error) {
 	}
 	room := s.plan.room(s.test)
 	s.check, s.out, s.in = s.plan.Check, bytes.Repeat([]byte{1}, room), make([]byte, room)
-	if s.plan.API == "ofi" {
-		return errors.New("this build has only --api weft")
-	}
+	s.driver = &ofiDriver{bench: &s.bench}
 	if s.plan.API == "weft" {
 		s.driver = &weftDriver{bench: &s.bench}
 	}
