@@ -3,8 +3,10 @@ package transport
 import (
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"net"
+	"syscall"
 	"time"
 
 	"github.com/weft/weft/internal/admit"
@@ -69,13 +71,18 @@ func (n *Node) greet(ctx context.Context, leave func(), c net.Conn, d door) {
 		n.Deliver(conn, s.Peer)
 	case err != nil && n.ctx.Err() == nil:
 		level := slog.LevelDebug // port scans, and diallers that went another way
-		if errors.Is(err, fault.Auth) || errors.Is(err, fault.Refused) || outOfFiles(err) || s != nil {
+		if errors.Is(err, fault.Auth) || errors.Is(err, fault.Refused) || outOfFiles(err) || s != nil && !hungUp(err) {
 			if now := time.Now().Unix(); n.warned.Swap(now) != now { // a flood must not fill the log
 				level = slog.LevelWarn
 			}
 		}
 		n.cfg.Logger.Log(n.ctx, level, "turned a connection away", param.SubsystemKey, "ep_ctrl", "from", c.RemoteAddr(), "error", NameLimit(err))
 	}
+}
+
+// hungUp reports whether the dialler left, as it does once it has been dialled in turn.
+func hungUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET)
 }
 
 // listening is the acceptor's part in a handshake.

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"syscall"
@@ -77,7 +78,7 @@ func (c *conn) accept(socket *net.UnixConn, raw syscall.RawConn) (err error) {
 		return errors.Join(readErr, os.NewSyscallError("recvmsg", err))
 	}
 	if n == 0 {
-		return errors.New("the peer closed the socket")
+		return fmt.Errorf("the peer closed the socket: %w", io.EOF)
 	}
 	if file < 0 {
 		return fmt.Errorf("no descriptor came: %w", unix.EMFILE)
