@@ -2,12 +2,14 @@ package weft
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"log/slog"
 	"sync"
 	"time"
 
 	"github.com/weft/weft/internal/admit"
+	"github.com/weft/weft/internal/backstage"
 	"github.com/weft/weft/internal/engine"
 	"github.com/weft/weft/internal/hook"
 	"github.com/weft/weft/internal/link"
@@ -61,6 +63,7 @@ type Config struct {
 // Endpoint is a process's place on the fabric. It connects to peers, accepts
 // their connections, and holds the memory that they may reach.
 type Endpoint struct {
+	door
 	group     *progress.Group
 	engine    *engine.Engine
 	queue     *engine.Queue
@@ -78,6 +81,9 @@ type Endpoint struct {
 	closed     bool
 	past       pastStats
 }
+
+// door lets weftnet in, and exports nothing.
+type door = backstage.Door
 
 // Open starts an endpoint.
 func Open(cfg Config) (*Endpoint, error) {
@@ -132,6 +138,13 @@ func (e *Endpoint) start(cfg Config) (err error) {
 		Lost:      e.lost,
 	})
 	e.engine = e.node.Engine
+	e.door = backstage.NewDoor(backstage.Endpoint{
+		Group: e.group, Engine: e.engine, PeerTimeout: e.transport.Config().PeerTimeout,
+		Connect: func(ctx context.Context, addr string) (*engine.Peer, error) {
+			p, err := e.connect(ctx, addr)
+			return p.inner(), err
+		},
+	})
 	return nil
 }
 

@@ -114,7 +114,9 @@ func (s *Session) onMessage(frame []byte) error {
 		}
 		q := s.engine.queue
 		if op := q.take(s, h.Space, h.Tag, n); op == nil {
-			q.keep(s.newMessage(h, n, 0, payload))
+			if err := s.unmatched(h, payload); err != nil {
+				return err
+			}
 		} else if op.Flags&Peek == 0 {
 			op.fill(s.peer, h, payload)
 		} else {

@@ -93,6 +93,7 @@ type Engine struct {
 	driver     Driver
 	owner      Owner
 	hook       Hook
+	tap        Tap
 	self       identity
 	eagerLimit int
 	revive     bool
@@ -166,6 +167,9 @@ func (e *Engine) Close(err error) {
 	for _, p := range e.Peers() {
 		p.Close(err)
 		p.last.stir() // one that was closed earlier may now have less to wait for
+	}
+	if e.tap != nil {
+		e.tap.Closed(err)
 	}
 }
 

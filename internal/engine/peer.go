@@ -183,6 +183,9 @@ func (p *Peer) failReceives(err error) {
 	for op := p.receives.first(); op != nil; op = p.receives.first() {
 		op.endReceive(err)
 	}
+	if tap := p.engine.tap; tap != nil {
+		tap.Lost(p, err)
+	}
 }
 
 // merge hands all that waits on p, which has no session, to into.
