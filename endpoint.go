@@ -46,6 +46,9 @@ type Config struct {
 	TLS *tls.Config
 	// Insecure allows listening beyond loopback with no proof asked of peers.
 	Insecure bool
+	// Libfabric lets the endpoint also talk to FI_EP_RDM endpoints of libfabric's
+	// own tcp provider, with weaker guarantees. It cannot go with Secret or TLS.
+	Libfabric bool
 
 	// PeerTimeout is how long a peer may be unreachable. Zero means 10 s. A peer
 	// that is only slow or stopped is not lost while its host answers.
@@ -110,6 +113,9 @@ func (e *Endpoint) start(cfg Config) (err error) {
 	if cfg.Budget < 0 {
 		return invalid("Budget is %d, and cannot be negative", cfg.Budget)
 	}
+	if cfg.Libfabric && (len(cfg.Secret) > 0 || cfg.TLS != nil) {
+		return invalid("Libfabric cannot go with Secret or TLS: libfabric's protocol has neither")
+	}
 	if e.hooks, err = hook.New(cfg.Hooks, cfg.Logger); err != nil {
 		return err
 	}
@@ -118,6 +124,7 @@ func (e *Endpoint) start(cfg Config) (err error) {
 	e.transport, err = transport.Open(transport.Config{
 		Address: cfg.Address, Advertise: cfg.Advertise, NoListen: cfg.NoListen, Provider: cfg.Provider, Rails: cfg.Rails,
 		Keys: e.keys, TLS: cfg.TLS, Insecure: cfg.Insecure, PeerTimeout: cfg.PeerTimeout, Logger: cfg.Logger,
+		Libfabric: cfg.Libfabric,
 		Accept: func(conn link.Conn, hello link.Hello) {
 			if !e.group.Post(func() { e.accept(conn, hello) }) {
 				conn.Close()

@@ -20,7 +20,7 @@ func openPort(info *Info, accept func(link.Conn, link.Hello)) (*port, error) {
 	}
 	t, err := transport.Open(transport.Config{
 		Address: info.SrcAddr, Provider: info.Fabric.ProvName, Purpose: purposes[info.EP.Type],
-		Keys: admit.NewKeys(key), Insecure: true, Logger: info.Logger, Accept: accept,
+		Keys: admit.NewKeys(key), Insecure: true, Libfabric: true, Logger: info.Logger, Accept: accept,
 	})
 	if err != nil {
 		return nil, err

@@ -30,6 +30,9 @@ type Config struct {
 	// Local says that nothing leaves the host. TLS then runs only to check the
 	// dialler's certificate, if the acceptor demands one.
 	Local bool
+	// Foreign, if set, admits an endpoint of libfabric, unless there are Keys or
+	// TLS. A dialler's Data goes with its request.
+	Foreign *Foreign
 
 	// The rest of this group is the dialler's.
 	Provider string // what the connection is for
@@ -43,11 +46,22 @@ type Config struct {
 	Serves func(provider string) error
 }
 
+// Foreign is the opening of an endpoint of libfabric's own tcp provider.
+type Foreign struct {
+	Data     []byte
+	Rejected bool
+	Swapped  bool // its byte order is not ours
+}
+
 // Session is a connection that has been admitted. Nothing past the handshake
 // has been read from it, and it has no deadline.
 type Session struct {
 	Conn net.Conn  // as it was given
 	TLS  *tls.Conn // over stream.Underlay(Conn), or nil
+
+	// Foreign is set, and nothing below is, if the peer is libfabric. Its request
+	// still needs an Answer.
+	Foreign *Foreign
 
 	Peer     link.Hello
 	Provider string // the dialler's
@@ -97,7 +111,7 @@ func run(ctx context.Context, c net.Conn, cfg Config, side func(*handshake) erro
 }
 
 func (h *handshake) dial() error {
-	if err := h.open(); err != nil {
+	if err := h.open(); err != nil || h.Foreign != nil {
 		return err
 	}
 	if _, err := h.receive(kindChallenge); err != nil {
@@ -127,7 +141,7 @@ func (h *handshake) dial() error {
 }
 
 func (h *handshake) accept() error {
-	if err := h.answer(); err != nil {
+	if err := h.answer(); err != nil || h.Foreign != nil {
 		return err
 	}
 	var nonce [nonceSize]byte

@@ -207,7 +207,7 @@ func TestVersionsAreNegotiated(t *testing.T) {
 
 func TestTheOpeningIsLibfabricsControlHeader(t *testing.T) {
 	c := &tap{Conn: replaying(append([]byte{3, 1}, make([]byte, 30)...))}
-	if _, err := Dial(t.Context(), c, named(Config{})); !errors.Is(err, errForeign) {
+	if _, err := Dial(t.Context(), c, named(Config{})); !errors.Is(err, fault.Protocol) || !strings.Contains(err.Error(), "libfabric") {
 		t.Errorf("libfabric's accept gave %v", err)
 	}
 	want := "\x03\x00\x00\x00WEFT\r\n\x1a\n\x01\x01\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x01\x00\x00\x00\x00\x00\x00\x00"

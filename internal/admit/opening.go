@@ -87,7 +87,25 @@ func readControl(r io.Reader) (control, error) {
 	}, nil
 }
 
-var errForeign = fmt.Errorf("%w: the peer speaks libfabric's protocol, not Weft's", fault.Protocol)
+// meet takes the opening of a libfabric endpoint, if this side may.
+func (h *handshake) meet(c control) error {
+	switch {
+	case h.flags() != 0:
+		return fmt.Errorf("%w: the peer speaks libfabric's protocol, which has neither secrets nor TLS", fault.Auth)
+	case h.cfg.Foreign == nil:
+		return fmt.Errorf("%w: the peer speaks libfabric's protocol, not Weft's; that needs the tcp provider and, in the everyday API, Config.Libfabric", fault.Protocol)
+	}
+	h.Foreign = &Foreign{Data: c.data, Rejected: c.kind == typeReject, Swapped: binary.NativeEndian.Uint64(c.raw[24:]) != 1}
+	return nil
+}
+
+// Answer returns what accepts or rejects the request of a Foreign dialler.
+func Answer(accept bool, data []byte) []byte {
+	if accept {
+		return control{kind: typeAccept, data: data}.encode()
+	}
+	return control{kind: typeReject, data: data}.encode()
+}
 
 func (h *handshake) flags() (flags uint8) {
 	if h.cfg.TLS != nil {
@@ -101,7 +119,11 @@ func (h *handshake) flags() (flags uint8) {
 
 // open sends the request, reads the answer, and starts TLS.
 func (h *handshake) open() error {
-	request := control{kind: typeRequest, oldest: oldestVersion, newest: newestVersion, flags: h.flags(), features: features}.encode()
+	ours := control{kind: typeRequest, oldest: oldestVersion, newest: newestVersion, flags: h.flags(), features: features}
+	if h.cfg.Foreign != nil && ours.flags == 0 {
+		ours.data = h.cfg.Foreign.Data
+	}
+	request := ours.encode()
 	_, writeErr := h.Conn.Write(request)
 	answer, err := readControl(h.Conn) // a refusal may have come first
 	switch {
@@ -109,8 +131,10 @@ func (h *handshake) open() error {
 		return writeErr
 	case err != nil:
 		return h.explain(err)
+	case !answer.weft && answer.kind != typeAccept && answer.kind != typeReject:
+		return fmt.Errorf("%w: a control header of type %d in place of an answer", fault.Protocol, answer.kind)
 	case !answer.weft:
-		return errForeign
+		return h.meet(answer)
 	case answer.kind == typeRequest:
 		// TCP lets a socket that is given the port it dials connect to itself.
 		return &net.OpError{Op: "dial", Net: "tcp", Err: io.ErrClosedPipe}
@@ -145,7 +169,9 @@ func (h *handshake) answer() error {
 	case request.kind != typeRequest:
 		err = fmt.Errorf("%w: a control header of type %d in place of a request", fault.Protocol, request.kind)
 	case !request.weft:
-		err = errForeign
+		if err = h.meet(request); err == nil {
+			return nil
+		}
 	default:
 		if h.cfg.Local && h.cfg.TLS == nil {
 			request.flags &^= flagTLS

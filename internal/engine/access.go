@@ -59,6 +59,10 @@ func (s *Session) startAccess(op *Op) bool {
 	case Read:
 		a.Kind, streamed = wire.KindRead, op.Len > wire.MaxInline
 	default:
+		if s.gateway != nil {
+			op.fail(uncarried("atomics"))
+			return true
+		}
 		a.Kind, a.Op, a.Type = wire.KindAtomic, uint8(op.Operation), uint8(op.Type)
 		inline, compare = op.Buffer.Len(), op.Compare
 		if op.Result != nil {
@@ -134,20 +138,8 @@ func (s *Session) onReply(seq uint64, status wire.Status, payload []byte) error 
 
 // refusal is the error of an access that ended with status.
 func refusal(status wire.Status, key, address uint64, n int64) error {
-	why := "the peer gave an unknown reason"
-	switch status {
-	case wire.NoRegion:
-		why = "no open region has that key"
-	case wire.NoRight:
-		why = "the region or its endpoint does not grant that right"
-	case wire.OutOfBounds:
-		why = "that is outside the region"
-	case wire.Misaligned:
+	if status == wire.Misaligned {
 		return fmt.Errorf("%w: %w: the atomic at offset %d of key %#x is not aligned to its type", fault.Access, fault.Invalid, address, key)
-	case wire.Unsupported:
-		why = "that memory cannot do that atomic"
-	case wire.DeviceFailed:
-		why = "the device that holds the region failed"
 	}
-	return fmt.Errorf("%w: %d bytes at offset %d of key %#x: %s", fault.Access, n, address, key, why)
+	return fmt.Errorf("%w: %d bytes at offset %d of key %#x: %v", fault.Access, n, address, key, status)
 }

@@ -83,6 +83,7 @@ func (e *Engine) newSession(conn link.Conn, dialled *Peer) *Session {
 	}
 	s.puller, _ = conn.(link.Puller)
 	s.sharer, _ = conn.(link.Sharer)
+	s.gateway, _ = conn.(link.Gateway)
 	s.eagerLimit = min(e.eagerLimit, s.traits.MaxFrame-128)
 	s.eager, s.credit, s.granted, s.window = s.eagerLimit, wire.Floor, wire.Floor, firstWindow
 	e.attached.push(&s.attached, s)
@@ -159,6 +160,7 @@ func (s *Session) adopt(data []byte) {
 		e.owner.Connected(p, data)
 	} else {
 		s.state = closing
+		s.abandon(p.err)
 	}
 	s.stir()
 }
@@ -177,6 +179,9 @@ func (s *Session) overtakable() bool { return s.unheard && s.received == 0 && s.
 
 // abandon ends all that is in flight on the session, which is no longer open.
 func (s *Session) abandon(err error) {
+	if s.gateway != nil {
+		s.gateway.Leave()
+	}
 	for _, op := range s.started() {
 		s.withdraw(op, err)
 	}
@@ -234,7 +239,7 @@ func (s *Session) end(cause error) {
 	}
 	s.watcher.Forget()
 	s.conn.Close()
-	s.conn, s.puller, s.sharer, s.watcher, s.backlog = nil, nil, nil, nil, nil
+	s.conn, s.puller, s.sharer, s.gateway, s.watcher, s.backlog = nil, nil, nil, nil, nil, nil
 	switch {
 	case p != nil:
 		p.last = nil

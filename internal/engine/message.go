@@ -21,6 +21,7 @@ type Message struct {
 	order   uint64 // its turn in the queue
 	taker   *Op    // the receive that is fetching it
 	gone    error  // why a claimed announcement can no longer be fetched
+	kept    bool   // bytes is the room for an announced payload
 	places  [4]node[Message]
 }
 
@@ -53,7 +54,7 @@ func (s *Session) newMessage(h wire.Header, length int64, seq uint64, bytes []by
 }
 
 func (m *Message) cost() int64 {
-	if m.seq != 0 {
+	if m.seq != 0 && !m.kept {
 		return wire.Overhead
 	}
 	return m.Len + wire.Overhead
@@ -66,7 +67,9 @@ func (m *Message) free() {
 	}
 	class, _ := sizeClass(cap(m.bytes))
 	*m = Message{bytes: m.bytes[:0]}
-	messages[class].Put(m)
+	if class < len(messages) {
+		messages[class].Put(m)
+	}
 	s.release(cost)
 }
 

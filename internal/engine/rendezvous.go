@@ -16,6 +16,9 @@ import (
 var errWithdrawn = fmt.Errorf("%w: the sender withdrew the message", fault.Canceled)
 
 func (s *Session) announce(op *Op) bool {
+	if s.gateway != nil {
+		return s.push(op)
+	}
 	if !s.afford(wire.Overhead) {
 		return false
 	}
@@ -107,6 +110,9 @@ func (s *Session) abandonFetch(op *Op, err error) {
 	m, claimed := op.message, op.Claimed != nil
 	if op.state == landing {
 		s.send(&wire.Control{Kind: wire.KindFetch, Words: [3]uint64{m.seq}})
+	}
+	if s.gateway != nil && op.off > 0 {
+		err = s.takeBack(op, err)
 	}
 	m.taker = nil
 	op.endReceive(op.halt(err))

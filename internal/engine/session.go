@@ -54,6 +54,7 @@ type Session struct {
 	shared   map[*Region]struct{} // ours that it has mapped
 	puller   link.Puller
 	sharer   link.Sharer
+	gateway  link.Gateway
 	traits   link.Traits
 	hello    link.Hello
 	remote   identity

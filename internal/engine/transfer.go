@@ -25,7 +25,7 @@ func (s *Session) advance(l *list[Op]) (moved bool) {
 	for left := int64(quantum); l.head != nil; {
 		op := l.head.item
 		if left <= 0 {
-			if op.off > 0 {
+			if op.off > 0 && s.gateway == nil {
 				op.place.leave()
 				l.push(&op.place, op)
 			}
@@ -134,6 +134,8 @@ func (op *Op) halt(err error) error {
 		if s.landing == op {
 			s.landing = nil
 		}
+	} else if op.state == streaming {
+		op.session.spare(op)
 	}
 	op.state = idle
 	if unsettled := op.Buffer.Settle(); err == nil {

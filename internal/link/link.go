@@ -72,6 +72,7 @@ const (
 type Wait struct {
 	After    time.Duration // poll again within this long: 0 is now, Forever is never
 	Writable bool          // poll also when the descriptor becomes writable
+	Paused   bool          // the descriptor stays readable, so only a change counts
 }
 
 // Forever is the Wait.After of a Conn that has no timer.

@@ -48,6 +48,7 @@ type interest uint8
 const (
 	readable interest = 1 << iota
 	writable
+	changes // an event is reported once, not for as long as it holds
 )
 
 // How many sources are polled directly. An empty poll of a socket costs as much
@@ -149,11 +150,14 @@ func (h *Handle) arm() {
 		return
 	}
 	h.unheat()
+	events := readable
 	if wait.Writable {
-		h.watchFor(readable | writable)
-	} else {
-		h.watchFor(readable)
+		events |= writable
 	}
+	if wait.Paused {
+		events |= changes
+	}
+	h.watchFor(events)
 	g := h.group
 	if wait.After == link.Forever {
 		if h.timer != 0 {

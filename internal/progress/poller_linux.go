@@ -49,6 +49,9 @@ func (p *poller) control(op int, h *Handle) error {
 	if h.events&writable != 0 {
 		event.Events |= unix.EPOLLOUT
 	}
+	if h.events&changes != 0 {
+		event.Events |= unix.EPOLLET
+	}
 	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(p.fd, op, h.fd, &event))
 }
 

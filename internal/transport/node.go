@@ -20,6 +20,7 @@ import (
 	"github.com/weft/weft/internal/fault"
 	"github.com/weft/weft/internal/link"
 	"github.com/weft/weft/internal/param"
+	"github.com/weft/weft/internal/xnet"
 )
 
 // Config describes a Node.
@@ -39,6 +40,9 @@ type Config struct {
 	Keys     *admit.Keys
 	TLS      *tls.Config // for both roles
 	Insecure bool        // listen beyond loopback with no proof asked of peers
+	// Libfabric lets tcp reach and admit endpoints of libfabric's own tcp
+	// provider, unless there are Keys or TLS.
+	Libfabric bool
 
 	PeerTimeout time.Duration
 	Logger      *slog.Logger
@@ -59,6 +63,8 @@ type Node struct {
 	extra []net.Listener   // the same port on the addresses of rails
 	paths []path
 	gate  admit.Gate
+	// roster is of the peers that are libfabric.
+	roster xnet.Roster
 	// warned is when a stranger last caused a warning, in Unix seconds.
 	warned atomic.Int64
 

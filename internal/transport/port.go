@@ -10,6 +10,7 @@ import (
 
 	"github.com/weft/weft/internal/admit"
 	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/link/tcp"
 )
 
 // Taker is a Driver whose peers are admitted on the node's TCP port.
@@ -25,21 +26,32 @@ type Knock struct {
 	Provider string     // whose Taker gets the session
 	Extra    []byte     // for that Taker, at most admit.MaxExtra bytes
 	From     netip.Addr // the local address, if it is not the kernel's choice
+
+	foreign *admit.Foreign
 }
 
 // Knock connects to the target's TCP port and runs the handshake, with TLS if
 // the node has it. Its errors suit Driver.Dial.
 func (n *Node) Knock(ctx context.Context, to Target, k Knock) (*admit.Session, error) {
-	dialer := net.Dialer{KeepAlive: -1}
-	c, err := dialer.DialTCP(ctx, "tcp", netip.AddrPortFrom(k.From, 0), to.Addr)
-	if errors.Is(err, errNoListener) {
-		return nil, fmt.Errorf("%w: %w", ErrAbsent, err)
-	}
+	c, err := connect(ctx, k.From, to.Addr)
 	if err != nil {
 		return nil, err
 	}
+	return n.handshake(ctx, c, to, k)
+}
+
+func connect(ctx context.Context, from netip.Addr, to netip.AddrPort) (*net.TCPConn, error) {
+	dialer := net.Dialer{KeepAlive: -1}
+	c, err := dialer.DialTCP(ctx, "tcp", netip.AddrPortFrom(from, 0), to)
+	if errors.Is(err, errNoListener) {
+		err = fmt.Errorf("%w: %w", ErrAbsent, err)
+	}
+	return c, err
+}
+
+func (n *Node) handshake(ctx context.Context, c *net.TCPConn, to Target, k Knock) (*admit.Session, error) {
 	cfg := n.dialling(to, k.Provider)
-	cfg.Extra = k.Extra
+	cfg.Extra, cfg.Foreign = k.Extra, k.foreign
 	s, err := admit.Dial(ctx, c, cfg)
 	if errors.Is(err, admit.ErrUnserved) {
 		err = fmt.Errorf("%w: %w", ErrUnsuited, err)
@@ -68,9 +80,17 @@ func (n *Node) servePort() {
 		}
 		return nil
 	}
+	if takers[tcp.Name] != nil && n.meetsLibfabric() {
+		cfg.Foreign = new(admit.Foreign)
+	}
 	d := door{
 		admit: func(ctx context.Context, c net.Conn) (*admit.Session, error) { return admit.Accept(ctx, c, cfg) },
-		take:  func(_ context.Context, s *admit.Session) (link.Conn, error) { return takers[s.Provider].Take(s) },
+		take: func(_ context.Context, s *admit.Session) (link.Conn, error) {
+			if s.Foreign != nil {
+				return n.takeForeign(s)
+			}
+			return takers[s.Provider].Take(s)
+		},
 	}
 	n.serve(n.port, d)
 	for _, l := range n.extra {

@@ -21,7 +21,13 @@ func init() {
 type tcpDriver struct{ node *Node }
 
 func (d tcpDriver) Dial(ctx context.Context, to Target) (link.Conn, link.Hello, error) {
-	s, err := d.node.Knock(ctx, to, Knock{Provider: tcp.Name})
+	if d.node.meetsLibfabric() && to.Hello.From == 0 && to.Hello.To == 0 {
+		return d.dialEither(ctx, to)
+	}
+	return d.dialled(d.node.Knock(ctx, to, Knock{Provider: tcp.Name}))
+}
+
+func (d tcpDriver) dialled(s *admit.Session, err error) (link.Conn, link.Hello, error) {
 	if err != nil {
 		return nil, link.Hello{}, err
 	}

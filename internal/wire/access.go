@@ -58,6 +58,23 @@ const (
 	DeviceFailed
 )
 
+// String says why an access was refused.
+func (s Status) String() string {
+	switch s {
+	case NoRegion:
+		return "no open region has that key"
+	case NoRight:
+		return "the region or its endpoint does not grant that right"
+	case OutOfBounds:
+		return "that is outside the region"
+	case Unsupported:
+		return "that memory cannot do that atomic"
+	case DeviceFailed:
+		return "the device that holds the region failed"
+	}
+	return "the peer gave an unknown reason"
+}
+
 // TransferClass says who numbered a transfer. It is the low two bits of the
 // transfer's id.
 type TransferClass uint64

@@ -27,12 +27,21 @@ func New(c *net.TCPConn, session *tls.Conn, timeout time.Duration) (link.Conn, e
 
 type pipeMaker func(*net.TCPConn, time.Duration) (stream.Pipe, error)
 
-func open(c *net.TCPConn, session *tls.Conn, timeout time.Duration, newPipe pipeMaker) (link.Conn, error) {
+// NewPipe is New without TLS or records, for another protocol.
+func NewPipe(c *net.TCPConn, timeout time.Duration) (stream.Pipe, error) {
+	return pipeMaker(newNative).keptAlive(c, timeout)
+}
+
+func (newPipe pipeMaker) keptAlive(c *net.TCPConn, timeout time.Duration) (stream.Pipe, error) {
 	if err := KeepAlive(c, timeout); err != nil {
 		c.Close()
 		return nil, err
 	}
-	pipe, err := newPipe(c, timeout)
+	return newPipe(c, timeout)
+}
+
+func open(c *net.TCPConn, session *tls.Conn, timeout time.Duration, newPipe pipeMaker) (link.Conn, error) {
+	pipe, err := newPipe.keptAlive(c, timeout)
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,84 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/weft/weft/internal/wire"
+)
+
+// What a session does differently over a link.Gateway. A small message meets none
+// of it.
+
+func uncarried(what string) error {
+	return fmt.Errorf("%w: the peer speaks libfabric's tcp protocol, which cannot carry %s", errors.ErrUnsupported, what)
+}
+
+// push announces a message and streams it, without waiting for a Fetch.
+func (s *Session) push(op *Op) bool {
+	if op.Flags&Matched != 0 {
+		op.fail(uncarried("the news that a message was matched"))
+		return true
+	}
+	if !s.afford(wire.Overhead) {
+		return false
+	}
+	a := wire.Announce{Header: op.header(), Len: op.Len}
+	if op.Flags&Delivered != 0 {
+		a.Flags |= wire.WantAck
+	}
+	a.Put(s.conn.Reserve(wire.AnnounceSize))
+	s.commit(op, wire.Overhead)
+	s.await(op)
+	op.transfer, op.off, op.end = wire.Transfer(wire.OfMessage, op.order), 0, op.Len
+	s.schedule(op, streaming)
+	return true
+}
+
+// spare lets a gateway finish what op, which is streaming, has begun.
+func (s *Session) spare(op *Op) {
+	if s.gateway != nil && s.state != closed && op.off < op.end {
+		s.gateway.Spare(op.transfer, &op.Buffer, op.off, op.end)
+	}
+}
+
+// Keep implements link.Keeper. Like whole messages, these may fill seven eighths
+// of the budget, and one peer's half.
+func (s *Session) Keep(seq uint64) ([]byte, bool) {
+	m, b := s.announced[seq], &s.engine.budget
+	if m == nil {
+		return nil, true
+	}
+	if !m.kept {
+		if m.Len > min(b.limit/2-s.held, b.limit-b.limit/8-b.held-b.charged) {
+			return nil, false
+		}
+		m.bytes, m.kept = make([]byte, m.Len), true
+		s.hold(m.Len)
+	}
+	return m.bytes, true
+}
+
+// Kept implements link.Keeper.
+func (s *Session) Kept(seq uint64) {
+	if m := s.announced[seq]; m != nil {
+		delete(s.announced, seq)
+		m.seq = 0
+		s.peer.counts.Received++
+		s.peer.counts.ReceivedBytes += uint64(m.Len)
+	}
+}
+
+// takeBack keeps what has landed in a receive that is cancelled with err, since
+// the peer will not send it again. It returns the receive's error.
+func (s *Session) takeBack(op *Op, err error) error {
+	m := op.message
+	if room, ok := s.Keep(m.seq); ok && op.Buffer.Settle() == nil && op.Buffer.Load(room[:op.off], 0) == nil {
+		return err
+	}
+	err = fmt.Errorf("%w; the message of %d bytes that was landing is lost, as the budget cannot keep it", err, m.Len)
+	s.control(wire.KindDone, 0, m.seq)
+	m.gone = err
+	delete(s.announced, m.seq)
+	return err
+}
