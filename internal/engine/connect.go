@@ -47,12 +47,14 @@ func (e *Engine) Attach(conn link.Conn, hello link.Hello, dialled *Peer, data []
 	}
 	s.hello, s.remote = hello, remote
 	s.hello.From = remote.context
+	s.hearPredecessors()
 	decides := cmp.Or(bytes.Compare(e.self.id[:], remote.id[:]), cmp.Compare(e.self.context, remote.context)) <= 0
 	if hello.Purpose == link.Connected {
 		decides = dialled == nil
 	}
 	switch {
 	case !decides:
+		e.greeting.push(&s.greeting, s)
 		s.wrote()
 	case e.sessions[remote] != nil || e.closed != nil && !s.wasDialled():
 		s.part(&wire.Control{Kind: wire.KindRefuse, Code: wire.Duplicate})
@@ -88,6 +90,23 @@ func (e *Engine) newSession(conn link.Conn, dialled *Peer) *Session {
 	s.eager, s.credit, s.granted, s.window = s.eagerLimit, wire.Floor, wire.Floor, firstWindow
 	e.attached.push(&s.attached, s)
 	return s
+}
+
+// hearPredecessors takes in the connections that came earlier from other
+// incarnations at s's address. A Welcome that lay unread on one would displace s.
+func (s *Session) hearPredecessors() {
+	if !s.engine.revive {
+		return
+	}
+	var earlier []*Session
+	for n := s.engine.greeting.head; n != nil; n = n.next {
+		if h := &n.item.hello; h.Name == s.hello.Name && h.ID != s.hello.ID {
+			earlier = append(earlier, n.item)
+		}
+	}
+	for _, other := range earlier {
+		other.evict()
+	}
 }
 
 // wasDialled reports whether a Peer still waits for this connection.
@@ -150,6 +169,7 @@ func (s *Session) adopt(data []byte) {
 			p = e.owner.Admit(s.hello)
 		}
 	}
+	s.greeting.leave()
 	s.peer, s.dialler, s.hello = p, nil, link.Hello{}
 	p.last, p.dialling = s, false
 	p.activate()
@@ -228,6 +248,7 @@ func (s *Session) end(cause error) {
 	e, p, err := s.engine, s.peer, lost(cause)
 	s.state = closed
 	s.attached.leave()
+	s.greeting.leave()
 	if p != nil {
 		p.session = nil
 		s.abandon(err)

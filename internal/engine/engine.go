@@ -104,6 +104,7 @@ type Engine struct {
 	budget   budget
 	sessions map[identity]*Session // those that were welcomed
 	attached list[Session]         // all
+	greeting list[Session]         // those that wait for a Welcome
 	peers    list[Peer]            // those that are dialling or connected
 	spare    []byte
 	ticket   [link.MaxTicket]byte

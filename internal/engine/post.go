@@ -33,6 +33,7 @@ func (p *Peer) Post(op *Op) {
 	if op.Flags&Inject != 0 {
 		if err := op.ownBytes(); err != nil {
 			op.complete(err)
+			s.stir() // the attempt may have disarmed the link
 			return
 		}
 	}

@@ -155,3 +155,20 @@ func TestAnInjectedSendThatACloseLeavesUnconfirmedSaysSo(t *testing.T) {
 		}
 	})
 }
+
+func TestAnEndedProcessNeverDisplacesItsSuccessor(t *testing.T) {
+	inManyOrders(t, engine.Config{Revive: true}, func(s *scene) {
+		s.b.Pause(true)
+		s.post(s.a.Peer("b"), engine.Send, engine.Inject, 1)
+		s.a.Close()
+		if s.run(); !s.a.Stopped() { // it needs b's Welcome
+			return
+		}
+		send := s.post(s.Start("a", engine.Config{}).Peer("b"), engine.Send, engine.Delivered, 1)
+		s.run()
+		s.b.Pause(false)
+		if s.run(); send.Err != nil || s.b.Engine.Held() != 2*(1+wire.Overhead) {
+			t.Errorf("the successor's send ended with %v, and two messages hold %d bytes", send.Err, s.b.Engine.Held())
+		}
+	})
+}

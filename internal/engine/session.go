@@ -60,6 +60,7 @@ type Session struct {
 	remote   identity
 	dialler  *Peer
 	attached node[Session]
+	greeting node[Session]
 
 	eagerLimit int
 }

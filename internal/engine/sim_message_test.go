@@ -103,7 +103,8 @@ func (m *model) sendTo(e *end, p *engine.Peer, size int, flags engine.Flags) {
 		flags |= pick(m.Rand, engine.Delivered, engine.Matched)
 	}
 	m.byLabel[msg.label], m.messages = msg, append(m.messages, msg)
-	if flags == 0 && m.oneIn(2) && p.TrySend(msg.space, msg.tag, msg.payload) {
+	if m.oneIn(2) && (flags == 0 && p.TrySend(msg.space, msg.tag, msg.payload) ||
+		flags == engine.HasData && p.TrySendData(msg.space, msg.tag, msg.data, msg.payload)) {
 		m.clock++
 		m.posted++
 		m.trace("%v left with no Op", msg)

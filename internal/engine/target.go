@@ -35,7 +35,7 @@ func (s *Session) onAccess(kind wire.Kind, frame []byte) error {
 	if a.Flags&wire.Unreported != 0 {
 		op.Flags |= Unreported
 	}
-	need := RightRead | RightWrite
+	var need Rights
 	switch kind {
 	case wire.KindWrite:
 		op.Kind, need = RemoteWrite, RightWrite

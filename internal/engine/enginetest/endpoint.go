@@ -30,6 +30,7 @@ type Endpoint struct {
 	closing bool
 	stopped bool
 	paused  bool
+	made    []func() // connections to attach
 	held    []func() // what fell due while it was paused
 }
 

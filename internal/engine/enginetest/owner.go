@@ -59,13 +59,23 @@ func (o owner) dial(p *engine.Peer, attempts *int) {
 		options = w.Link(e, to)
 	}
 	near, far := w.net.Pair(options)
-	to.later(func() { to.attach(far, e, nil) })
-	e.later(func() {
+	to.inTurn(func() { to.attach(far, e, nil) })
+	e.inTurn(func() {
 		if o.dials[p] == attempts {
 			e.attach(near, to, p)
 		} else {
 			e.attach(near, to, nil) // the peer may already have chosen this connection
 		}
+	})
+}
+
+// inTurn is later for new connections, which a node takes in the order that they were made.
+func (e *Endpoint) inTurn(attach func()) {
+	e.made = append(e.made, attach)
+	e.later(func() {
+		next := e.made[0]
+		e.made = e.made[1:]
+		next()
 	})
 }
 
