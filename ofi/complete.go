@@ -193,17 +193,10 @@ func (r *receiver) completeFully(op *engine.Op) {
 	to, source, from := r.reporter(op.Peer), AddrNotAvail, ""
 	if op.Peer != nil && to.ep.caps&CapSource != 0 && to.ep.lane.av != nil {
 		source, from = to.ep.lane.source(op.Peer), op.Peer.Name
+	} else if r.ep.native != nil {
+		source, from = r.ep.native.sender()
 	}
 	to.report(op, source, from)
-}
-
-// completeFrom ends a carrier's receive of a message from the address from,
-// whose number is source.
-func (r *receiver) completeFrom(op *engine.Op, source Addr, from string) {
-	if !isPart(op) {
-		r.pending--
-	}
-	r.report(op, source, from)
 }
 
 // reporter returns who reports a receive from p, which may be nil. For a shared

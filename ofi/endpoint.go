@@ -68,11 +68,15 @@ const (
 // are called under the endpoint's lock, apart from close.
 type carrier interface {
 	name() string
+	move(name string) error // before enable
 	enable() error
-	// post takes a send or a receive, whose address is in the AV or, for a
-	// receive, AddrUnspec. It ends a send with op.Sink.Complete, and a receive with
-	// receiver.completeFrom.
+	// check refuses a send that the protocol cannot make.
+	check(addr Addr, flags Flags) error
+	// post takes a send or a receive, and ends it with op.Sink.Complete.
 	post(op *engine.Op, addr Addr)
+	// sender returns the number of the sender of the receive that is ending, and
+	// its address if it has none.
+	sender() (Addr, string)
 	// cancel ends an operation with err, and reports whether there was one.
 	cancel(context uint64, err error) bool
 	close() error
@@ -184,6 +188,13 @@ func (ep *Endpoint) SetName(name string) error {
 	const op = "setname"
 	ep.group.Lock()
 	old, err := ep.port, ep.checkDisabled(op)
+	if err == nil && ep.native != nil {
+		defer ep.group.Unlock()
+		if err := ep.native.move(name); err != nil {
+			return wrapError(op, "", err)
+		}
+		return nil
+	}
 	if err == nil && old == nil {
 		err = errorf(op, EOPNOTSUPP, "this endpoint cannot change its address")
 	}

@@ -18,10 +18,11 @@ type EventKind uint32
 
 // The values of [EventKind].
 const (
-	EventNotify    EventKind = 0 // FI_NOTIFY: the application's own
-	EventConnReq   EventKind = 1 // FI_CONNREQ: a peer asks to connect
-	EventConnected EventKind = 2 // FI_CONNECTED
-	EventShutdown  EventKind = 3 // FI_SHUTDOWN: the peer has left
+	EventNotify       EventKind = 0 // FI_NOTIFY: the application's own
+	EventConnReq      EventKind = 1 // FI_CONNREQ: a peer asks to connect
+	EventConnected    EventKind = 2 // FI_CONNECTED
+	EventShutdown     EventKind = 3 // FI_SHUTDOWN: the peer has left
+	EventJoinComplete EventKind = 6 // FI_JOIN_COMPLETE
 )
 
 // Event is an entry of an event queue (struct fi_eq_entry, fi_eq_cm_entry and

@@ -209,6 +209,9 @@ func (i *Info) grant(hints *Info) {
 	i.Rx.Size = min(i.Rx.Size, cmp.Or(hints.Rx.Size, defaultQueueSize))
 	i.Rx.TotalBufferedRecv = min(i.Rx.TotalBufferedRecv, cmp.Or(hints.Rx.TotalBufferedRecv, int(param.Budget.Get())))
 
+	if i.EP.Protocol == ProtoUDP {
+		i.EP.MaxMsgSize = max(hints.EP.MaxMsgSize, udpMessage)
+	}
 	i.EP.MemTagFormat = cmp.Or(hints.EP.MemTagFormat, i.EP.MemTagFormat)
 	i.EP.TxCtxCnt = cmp.Or(hints.EP.TxCtxCnt, 1)
 	i.EP.RxCtxCnt = cmp.Or(hints.EP.RxCtxCnt, 1)

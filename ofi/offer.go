@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/weft/weft/internal/link/rxd"
 	"github.com/weft/weft/internal/transport"
 )
 
@@ -77,6 +78,9 @@ var everyEPType = []EPType{EPRDM, EPMsg, EPDgram}
 func offerers() []offerer {
 	var all []offerer
 	for _, p := range transport.Providers() {
+		if p.Name == rxd.Name { // the name "udp" selects both
+			all = append(all, udpOfferer())
+		}
 		all = append(all, offerer{name: p.Name, aliases: p.Aliases, local: p.Local, usable: p.Usable, types: everyEPType})
 	}
 	return all

@@ -175,7 +175,7 @@ func (ep *Endpoint) target(r *request) (*engine.Peer, error) {
 	case ep.mask == 0:
 		return ep.conn.peer, nil
 	case ep.native != nil:
-		return nil, nil
+		return nil, ep.native.check(r.addr, r.flags)
 	case ep.role == roleSharedRx:
 		if len(ep.members) != 1 || ep.members[0].lane.av == nil {
 			return nil, r.errorf(EOPNOTSUPP, "a shared context takes a source only while it serves one enabled endpoint")

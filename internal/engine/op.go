@@ -224,6 +224,20 @@ func (c *Completions) Push(op *Op) {
 // First returns the oldest Op, or nil.
 func (c *Completions) First() *Op { return c.head }
 
+// Remove removes and returns the oldest Op that match accepts, or nil.
+func (c *Completions) Remove(match func(*Op) bool) *Op {
+	var before *Op
+	for at := &c.head; *at != nil; before, at = *at, &(*at).next {
+		if op := *at; match(op) {
+			if *at = op.next; op == c.tail {
+				c.tail = before
+			}
+			return op
+		}
+	}
+	return nil
+}
+
 // Pop removes and returns the oldest Op, or nil.
 func (c *Completions) Pop() *Op {
 	op := c.head

@@ -73,7 +73,7 @@ func (m *message) setName(n *name, to netip.AddrPort) error {
 		m.Namelen = unix.SizeofSockaddrInet4
 		return nil
 	}
-	zone, err := zoneIndex(ip.Zone())
+	zone, err := ZoneIndex(ip.Zone())
 	binary.NativeEndian.PutUint16(n[:], unix.AF_INET6)
 	*(*[16]byte)(n[8:]) = ip.As16()
 	binary.NativeEndian.PutUint32(n[24:], zone)

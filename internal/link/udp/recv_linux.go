@@ -50,6 +50,16 @@ func (s *Socket) RecvFrom() ([]byte, netip.AddrPort) {
 	return data, from.addr()
 }
 
+// Unread puts back the datagram that was just received, which had n > 0 bytes.
+func (s *Socket) Unread(n int) {
+	in := s.inbox
+	if in.at == 0 {
+		in.index--
+		in.at = int(in.messages[in.index].length)
+	}
+	in.at -= n
+}
+
 // Holding reports whether Recv has datagrams that Fd does not show.
 func (s *Socket) Holding() bool { return s.inbox != nil && s.inbox.index < s.inbox.count }
 

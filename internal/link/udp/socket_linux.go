@@ -5,7 +5,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 )
@@ -97,36 +96,11 @@ func attach(call func(int, unix.Sockaddr) error, fd int, to netip.AddrPort) erro
 	if ip.Is4() {
 		return call(fd, &unix.SockaddrInet4{Addr: ip.As4(), Port: int(to.Port())})
 	}
-	zone, err := zoneIndex(ip.Zone())
+	zone, err := ZoneIndex(ip.Zone())
 	if err != nil {
 		return err
 	}
 	return call(fd, &unix.SockaddrInet6{Addr: ip.As16(), Port: int(to.Port()), ZoneId: zone})
-}
-
-func zoneIndex(zone string) (uint32, error) {
-	if zone == "" {
-		return 0, nil
-	}
-	if index, err := strconv.ParseUint(zone, 10, 32); err == nil {
-		return uint32(index), nil
-	}
-	nic, err := net.InterfaceByName(zone)
-	if err != nil {
-		return 0, fmt.Errorf("zone %q: %w", zone, err)
-	}
-	return uint32(nic.Index), nil
-}
-
-// Canonical returns addr as RecvFrom would report it: IPv4 unmapped, and a zone
-// as its number. SendTo is quickest with such an address.
-func Canonical(addr netip.AddrPort) (netip.AddrPort, error) {
-	ip := addr.Addr().Unmap()
-	zone, err := zoneIndex(ip.Zone())
-	if zone != 0 {
-		ip = ip.WithZone(strconv.Itoa(int(zone)))
-	}
-	return netip.AddrPortFrom(ip, addr.Port()), err
 }
 
 // Local returns the bound address.

@@ -20,7 +20,8 @@ type Socket struct{}
 func Open(netip.AddrPort) (*Socket, error)                 { return nil, Supported }
 func Adopt(*net.UDPConn) (*Socket, error)                  { return nil, Supported }
 func Join(netip.AddrPort, int) (*Socket, error)            { return nil, Supported }
-func Canonical(a netip.AddrPort) (netip.AddrPort, error)   { return a, Supported }
+func (*Socket) Subscribe(netip.Addr, int, bool) error      { return Supported }
+func (*Socket) Unread(int)                                 {}
 func (*Socket) Connect(netip.AddrPort) (dgram.Path, error) { return nil, Supported }
 func (*Socket) MulticastVia(int) error                     { return Supported }
 func (*Socket) SendTo([]Datagram) (int, error)             { return 0, Supported }
