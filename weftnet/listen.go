@@ -7,7 +7,6 @@ import (
 	"syscall"
 
 	"github.com/weft/weft"
-	"github.com/weft/weft/internal/progress"
 )
 
 // Of the connections that wait to be accepted, the first few are answered, so
@@ -18,11 +17,12 @@ const (
 )
 
 type listener struct {
-	mux       *mux
-	accepting sync.Mutex // one Accept waits at a time
-	waiter    progress.Waiter
-	backlog   []*Conn
-	err       error
+	mux *mux
+	// changed wakes Accept, which does not poll: a caller that waits in the
+	// endpoint would have every Read that returns hand the polling on.
+	changed sync.Cond
+	backlog []*Conn
+	err     error
 }
 
 // Listen returns a listener for the connections that peers [Dial] to e. An
@@ -35,7 +35,7 @@ func Listen(e *weft.Endpoint) (net.Listener, error) {
 			l.err = fmt.Errorf("%w: the endpoint has a listener", syscall.EADDRINUSE)
 		}
 		if l.err == nil {
-			m.listener = l
+			m.listener, l.changed.L = l, m.Group
 		}
 	})
 	defer m.Group.Unlock()
@@ -55,7 +55,7 @@ func (l *listener) add(c *Conn) {
 	if l.backlog = append(l.backlog, c); len(l.backlog) <= answeredBacklog {
 		l.greet(c)
 	}
-	l.mux.Group.Wake(&l.waiter)
+	l.changed.Signal()
 }
 
 func (l *listener) greet(c *Conn) {
@@ -64,13 +64,10 @@ func (l *listener) greet(c *Conn) {
 }
 
 func (l *listener) Accept() (net.Conn, error) {
-	l.accepting.Lock()
-	defer l.accepting.Unlock()
-	g := l.mux.Group
-	g.Lock()
-	defer g.Unlock()
+	l.mux.Group.Lock()
+	defer l.mux.Group.Unlock()
 	for len(l.backlog) == 0 && l.err == nil {
-		await(g, &l.waiter)
+		l.changed.Wait()
 	}
 	if l.err != nil {
 		return nil, l.failure("accept", l.err)
@@ -98,5 +95,5 @@ func (l *listener) Close() error {
 
 func (l *listener) close(err error) {
 	l.err, l.backlog, l.mux.listener = err, nil, nil
-	l.mux.Group.Wake(&l.waiter)
+	l.changed.Broadcast()
 }
