@@ -70,11 +70,12 @@ func (d *Domain) OpenAV(attr AVAttr) (*AV, error) {
 	if err != nil {
 		return nil, err
 	}
-	av := &AV{life: lifetime{kind: "address vector"}, domain: d, attr: attr, lanes: make(map[*lane]struct{})}
+	av := &AV{life: d.newLife("address vector"), domain: d, attr: attr, lanes: make(map[*lane]struct{})}
 	av.table.index = make(map[string]int)
 	av.table.version.Store(1)
 	if attr.Name != "" {
 		if av.table.log, err = sharedlog.Open(attr.Name, attr.Flags&FlagRead == 0); err != nil {
+			av.life.watch.Closed()
 			d.life.release()
 			return nil, wrapError(op, "", fmt.Errorf("shared vector %q: %w", attr.Name, err))
 		}

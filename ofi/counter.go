@@ -25,7 +25,7 @@ func (d *Domain) OpenCounter() (*Counter, error) {
 	if err := d.life.hold("cntr_open"); err != nil {
 		return nil, err
 	}
-	return &Counter{life: lifetime{kind: "counter"}, domain: d}, nil
+	return &Counter{life: d.newLife("counter"), domain: d}, nil
 }
 
 // Read makes progress, and returns the count of successes (fi_cntr_read).

@@ -60,7 +60,7 @@ func (d *Domain) OpenCQ(attr CQAttr) (*CQ, error) {
 	if err := d.life.hold("cq_open"); err != nil {
 		return nil, err
 	}
-	return &CQ{life: lifetime{kind: "completion queue"}, domain: d, size: cmp.Or(attr.Size, 2*defaultQueueSize)}, nil
+	return &CQ{life: d.newLife("completion queue"), domain: d, size: cmp.Or(attr.Size, 2*defaultQueueSize)}, nil
 }
 
 func (cq *CQ) feedFor(g *progress.Group) *feed {

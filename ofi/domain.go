@@ -84,7 +84,7 @@ func (f *Fabric) OpenDomain(info *Info) (*Domain, error) {
 	if err != nil {
 		return nil, err
 	}
-	if d.hooks, err = hook.New("", info.Logger); err == nil {
+	if d.hooks, err = hook.New(info.Hooks, info.Logger); err == nil {
 		d.group, err = progress.New(d.mode)
 	}
 	if err != nil {

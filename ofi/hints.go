@@ -197,7 +197,7 @@ func (i *Info) grant(hints *Info) {
 		i.Rx.Caps &= withSides(hints.Rx.Caps)
 	}
 	i.AddrFormat = cmp.Or(hints.AddrFormat, i.AddrFormat)
-	i.Logger = hints.Logger
+	i.Logger, i.Hooks = hints.Logger, hints.Hooks
 
 	// Any order beyond that of sends can hold an operation back, so it is
 	// granted only on request.

@@ -25,6 +25,9 @@ type Info struct {
 	// Logger takes the log of what is opened from this Info. Nil means standard
 	// error, as FI_LOG_LEVEL says. GetInfo copies it from the hints.
 	Logger *slog.Logger `json:"-"`
+	// Hooks watch each operation of a domain that is opened from this Info, in
+	// FI_HOOK's syntax. Empty means that variable. GetInfo copies it too.
+	Hooks string `json:"-"`
 
 	request *connRequest // of an EventConnReq
 }

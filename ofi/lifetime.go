@@ -1,14 +1,24 @@
 package ofi
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/weft/weft/internal/hook"
+)
 
 // lifetime counts the objects that depend on one, so that it closes last.
 type lifetime struct {
-	kind string // such as "completion queue"
+	kind  string // such as "completion queue"
+	watch hook.Object
 
 	mu     sync.Mutex
 	users  int
 	closed bool
+}
+
+// newLife returns the lifetime of an object that the debug hook should know of.
+func (d *Domain) newLife(kind string) lifetime {
+	return lifetime{kind: kind, watch: d.hooks.Opened(kind)}
 }
 
 // hold adds a user, unless the object is closed.
@@ -39,6 +49,7 @@ func (l *lifetime) end() error {
 		return errorf("close", EBUSY, "the %s is still in use, by %d open objects, bindings or waiting operations", l.kind, l.users)
 	}
 	l.closed = true
+	l.watch.Closed()
 	return nil
 }
 

@@ -52,8 +52,9 @@ func (d *Domain) OpenScalableEndpoint(info *Info) (*ScalableEndpoint, error) {
 	if err := d.life.hold(op); err != nil {
 		return nil, err
 	}
-	sep := &ScalableEndpoint{life: lifetime{kind: "scalable endpoint"}, domain: d, info: info, contexts: make(map[contextName]*Endpoint)}
+	sep := &ScalableEndpoint{life: d.newLife("scalable endpoint"), domain: d, info: info, contexts: make(map[contextName]*Endpoint)}
 	if err := sep.open(); err != nil {
+		sep.life.watch.Closed()
 		d.life.release()
 		return nil, wrapError(op, "", err)
 	}

@@ -17,7 +17,7 @@ func (d *Domain) OpenSharedTx(attr *TxAttr) (*SharedTx, error) {
 		return nil, err
 	}
 	size := max(cmp.Or(attr, &d.info.Tx).Size, 0)
-	return &SharedTx{life: lifetime{kind: "shared transmit context"}, domain: d, size: cmp.Or(size, defaultQueueSize)}, nil
+	return &SharedTx{life: d.newLife("shared transmit context"), domain: d, size: cmp.Or(size, defaultQueueSize)}, nil
 }
 
 // Close closes the context, after its endpoints (fi_close).

@@ -9,6 +9,8 @@ import (
 var (
 	Provider = define("FI_PROVIDER", text, "", "every provider",
 		"The providers to use, between commas. A leading ^ lists those to leave out.")
+	PluginProvider = define("FI_WEFT_PROVIDER", text, "shm,tcp", "shm,tcp",
+		"The providers that the plug-in for libfabric uses, where FI_PROVIDER is libfabric's own.")
 	Iface = define("FI_TCP_IFACE", text, "", "the best one that is up",
 		"The network interface to use where no address names one.")
 	PortLow = define("FI_TCP_PORT_LOW_RANGE", port, 0, "the system chooses",
