@@ -127,10 +127,12 @@ func (c *congestion) lost(number, next uint64, rtt *roundTrip) {
 	}
 	c.judged++
 	c.losses++
-	if !rtt.queued() && c.losses*lossShare <= c.sample() {
-		return
+	if !rtt.queued() {
+		if c.losses*lossShare <= c.sample() {
+			return
+		}
+		rtt.overflowed()
 	}
-	rtt.overflowed()
 	c.window = max(c.window*7/10, leastWindow*c.packet)
 	c.starting, c.cutAt, c.judged, c.losses, c.growth = false, next, 0, 0, 0
 }

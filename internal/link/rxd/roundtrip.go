@@ -51,6 +51,7 @@ func (r *roundTrip) sample(now, rtt, delay time.Duration) {
 	rtt = min(rtt, 4*r.smooth+jitter)
 	r.spread += (max(rtt-r.smooth, r.smooth-rtt) - r.spread) / 4
 	r.smooth += (rtt - r.smooth) / 8
+	r.notice = max(r.notice, r.halfQueue()) // the queue is at least this deep
 }
 
 // current returns the round trip now, leaving out a lone late sample.
@@ -59,5 +60,9 @@ func (r *roundTrip) current() time.Duration { return min(r.latest, r.smooth) }
 // queued reports whether packets are waiting in a queue on the way.
 func (r *roundTrip) queued() bool { return r.current()-r.least > max(r.least/8, r.notice) }
 
-// overflowed says that the queue on the way is full now.
-func (r *roundTrip) overflowed() { r.notice = min(max((r.current()-r.least)/2, minNotice), maxNotice) }
+// overflowed says that the queue on the way is full, though too short to be noticed.
+func (r *roundTrip) overflowed() { r.notice = r.halfQueue() }
+
+func (r *roundTrip) halfQueue() time.Duration {
+	return min(max((r.current()-r.least)/2, minNotice), maxNotice)
+}
