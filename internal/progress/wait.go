@@ -14,6 +14,8 @@ const (
 	yieldEvery  = 10 * time.Microsecond // lets a peer run that shares our processor
 	goschedFrom = 30 * time.Microsecond // Gosched wakes a thread, so it comes late
 	switchTime  = 750 * time.Nanosecond // a Gosched that takes longer has run another goroutine
+	timeSlice   = time.Millisecond      // a yield that takes longer has met a process that does not yield
+	hoggedSkips = 256                   // waits that then go straight to sleep
 	clockEvery  = 128                   // in units of a round's weight
 )
 
@@ -143,6 +145,10 @@ func (g *Group) spin(ctx context.Context, w *Waiter) error {
 			// The time that others had is not time spun.
 			yieldedAt = g.yield(t, g.procs == 1 || !g.crowded && t-movedAt >= goschedFrom)
 			movedAt += max(yieldedAt-t-yieldEvery/2, 0)
+			if yieldedAt-t > timeSlice { // a sleeper would have been let in sooner
+				g.misses, g.skips, g.crowded = maxMisses, hoggedSkips, false
+				return nil
+			}
 		}
 	}
 }
