@@ -84,6 +84,7 @@ func (n *Node) servePort() {
 		cfg.Foreign = new(admit.Foreign)
 	}
 	d := door{
+		who:   func(c net.Conn) string { return c.RemoteAddr().String() },
 		admit: func(ctx context.Context, c net.Conn) (*admit.Session, error) { return admit.Accept(ctx, c, cfg) },
 		take: func(_ context.Context, s *admit.Session) (link.Conn, error) {
 			if s.Foreign != nil {

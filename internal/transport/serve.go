@@ -23,6 +23,7 @@ const maxHandshake = 10 * time.Second
 type door struct {
 	admit func(context.Context, net.Conn) (*admit.Session, error)
 	take  func(context.Context, *admit.Session) (link.Conn, error)
+	who   func(net.Conn) string // for the log
 }
 
 // serve admits the connections of l, each in a goroutine, until l is closed.
@@ -59,6 +60,7 @@ func (n *Node) serve(l net.Listener, d door) {
 
 func (n *Node) greet(ctx context.Context, leave func(), c net.Conn, d door) {
 	ctx, cancel := context.WithTimeout(ctx, min(n.cfg.PeerTimeout, maxHandshake))
+	from := d.who(c)
 	s, err := d.admit(ctx, c)
 	var conn link.Conn
 	if err == nil {
@@ -76,7 +78,7 @@ func (n *Node) greet(ctx context.Context, leave func(), c net.Conn, d door) {
 				level = slog.LevelWarn
 			}
 		}
-		n.cfg.Logger.Log(n.ctx, level, "turned a connection away", param.SubsystemKey, "ep_ctrl", "from", c.RemoteAddr(), "error", NameLimit(err))
+		n.cfg.Logger.Log(n.ctx, level, "turned a connection away", param.SubsystemKey, "ep_ctrl", "from", from, "error", NameLimit(err))
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -56,7 +55,7 @@ func openShm(n *Node) (Driver, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnsuited, err)
 	}
-	n.serve(d.listener, door{admit: d.admit, take: func(ctx context.Context, s *admit.Session) (link.Conn, error) {
+	n.serve(d.listener, door{admit: d.admit, who: processOf, take: func(ctx context.Context, s *admit.Session) (link.Conn, error) {
 		return establish(ctx, s.Conn.(*net.UnixConn), false)
 	}})
 	return d, nil
@@ -91,7 +90,7 @@ func (d *shmDriver) Dial(ctx context.Context, to Target) (link.Conn, link.Hello,
 	conn, err := establish(ctx, c, true)
 	switch {
 	case err == nil || outOfFiles(err) || ctx.Err() != nil:
-	case errors.Is(err, io.EOF) || errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET):
+	case hungUp(err):
 		err = fmt.Errorf("%w: %w", ErrAbsent, err) // the peer is closing, or could not map the memory
 	default:
 		err = fmt.Errorf("%w: %w", ErrUnsuited, err)
@@ -137,17 +136,30 @@ func (d *shmDriver) Close() error {
 	return d.listener.Close()
 }
 
+// credentials returns those of the process at the other end of c.
+func credentials(c *net.UnixConn) (peer *unix.Ucred, err error) {
+	raw, err := c.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	var credErr error
+	err = raw.Control(func(fd uintptr) { peer, credErr = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	return peer, errors.Join(err, os.NewSyscallError("getsockopt SO_PEERCRED", credErr))
+}
+
+func processOf(c net.Conn) string {
+	peer, err := credentials(c.(*net.UnixConn))
+	if err != nil || peer.Pid == 0 { // as in another PID namespace
+		return "a local process"
+	}
+	return fmt.Sprint("pid ", peer.Pid)
+}
+
 // sameUser returns an error unless the process at the other end of c is this
 // user's.
 func sameUser(c *net.UnixConn) error {
-	raw, err := c.SyscallConn()
+	peer, err := credentials(c)
 	if err != nil {
-		return err
-	}
-	var peer *unix.Ucred
-	var credErr error
-	err = raw.Control(func(fd uintptr) { peer, credErr = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
-	if err = errors.Join(err, os.NewSyscallError("getsockopt SO_PEERCRED", credErr)); err != nil {
 		return err
 	}
 	self := os.Geteuid()
