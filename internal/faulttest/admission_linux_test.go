@@ -16,7 +16,6 @@ import (
 	"github.com/weft/weft"
 	"github.com/weft/weft/internal/testcert"
 	"github.com/weft/weft/internal/testenv"
-	"github.com/weft/weft/internal/testnet"
 )
 
 func TestOnlyThoseWithTheSecretGetIn(t *testing.T) {
@@ -37,9 +36,9 @@ func TestOnlyThoseWithTheSecretGetIn(t *testing.T) {
 // inEveryday runs a test of what only the everyday API has.
 func inEveryday(t *testing.T, suits func(provider) bool, test func(stage)) {
 	t.Parallel()
-	for _, p := range providers {
+	for _, p := range providers() {
 		if suits(p) {
-			t.Run(p.name, func(t *testing.T) { test(stage{T: t, api: "weft", provider: p}.within(patience)) })
+			t.Run("weft/"+p.name, func(t *testing.T) { test(stage{T: t, api: "weft", provider: p}.within(patience)) })
 		}
 	}
 }
@@ -47,6 +46,9 @@ func inEveryday(t *testing.T, suits func(provider) bool, test func(stage)) {
 func (s stage) openWith(cfg weft.Config) everyday {
 	s.Helper()
 	cfg.Provider, cfg.Logger, cfg.PeerTimeout = s.provider.name, quiet, 2*patience
+	if host != "" && !cfg.NoListen {
+		cfg.Address, cfg.Insecure = net.JoinHostPort(host, "0"), true
+	}
 	e, err := weft.Open(cfg)
 	s.check(err)
 	s.Cleanup(func() { _ = e.Close() })
@@ -142,7 +144,7 @@ func TestTLSHidesWhatIsSent(t *testing.T) {
 
 func TestListeningBeyondLoopbackIsAChoice(t *testing.T) {
 	inEveryday(t, anyProvider, func(s stage) {
-		if !testnet.Isolate(s.T) {
+		if !s.isolate() {
 			return
 		}
 		if at := netip.MustParseAddrPort(s.openWith(weft.Config{}).Addr()); !at.Addr().IsLoopback() {

@@ -2,5 +2,7 @@
 // is written once, and runs in both public APIs on every provider, with real
 // processes, signals and networks. It needs Linux.
 //
-// A new provider joins by a line in the providers table.
+// Every registered provider that is usable takes part, so one that needs a blank
+// import joins by that line. WEFT_TEST_HOST names an IP to use in place of
+// loopback, and -run '//NAME' chooses a provider.
 package faulttest

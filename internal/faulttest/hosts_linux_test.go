@@ -22,10 +22,17 @@ import (
 // isolated runs test with network and mount namespaces of its own.
 func isolated(t *testing.T, suits func(provider) bool, test func(stage)) {
 	on(t, suits, func(s stage) {
-		if testnet.Isolate(s.T) {
+		if s.isolate() {
 			test(s)
 		}
 	})
+}
+
+func (s stage) isolate() bool {
+	if host != "" {
+		s.Skip("a namespace would not have the address " + host)
+	}
+	return testnet.Isolate(s.T)
 }
 
 // exchange has two processes send each other enough for every way of copying to

@@ -6,12 +6,12 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
-	"runtime/debug"
 	"testing"
 	"time"
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/internal/testenv"
+	"github.com/weft/weft/ofi"
 )
 
 func TestAFloodIsHeldBackWithinTheBudget(t *testing.T) {
@@ -44,29 +44,30 @@ func TestAFloodIsHeldBackWithinTheBudget(t *testing.T) {
 	})
 }
 
-func awaitedPasses(s stage, huge int) {
-	e, p := s.open(Options{}), s.spawn(Options{})
-	near := s.meet(e, p)
+// awaitedPasses sends src and 10,000 small messages, and then the one that is
+// received first. src arrives in dst.
+func awaitedPasses(s stage, src, dst []byte) {
+	a, b := s.pair()
 	many, awaited := Batch{Tag: 1, Size: 1 << 10, Count: 10_000}, Batch{Tag: 3, Size: 8}
-	buf := fill(make([]byte, huge), 2<<32)
-	sent := near.start(request{verb: send, tag: 2, buf: buf})
-	s.check(near.send(many))
-	s.check(near.send(awaited))
-	for _, b := range []Batch{awaited, many, {Tag: 2, Size: huge}} {
-		p.must("Recv", Order{Batch: b})
+	sent := a.start(request{verb: send, tag: 2, buf: src})
+	s.check(errors.Join(a.send(many), a.send(awaited)))
+	s.check(errors.Join(b.recv(awaited), b.recv(many)))
+	if s.check(errors.Join(b.try(request{verb: recv, tag: 2, buf: dst}), sent())); !bytes.Equal(src, dst) {
+		s.Error("the large message is wrong")
 	}
-	s.check(sent())
 }
 
 func TestAnAwaitedMessagePassesUnexpectedOnes(t *testing.T) {
-	everywhere(t, func(s stage) { awaitedPasses(s, large) })
+	everywhere(t, func(s stage) { awaitedPasses(s, fill(make([]byte, 1<<20), 1), make([]byte, 1<<20)) })
 }
 
 func TestLongAnAwaitedMessagePassesAnUnexpectedGibibyte(t *testing.T) {
 	testenv.Long(t)
+	takeTurn(t)
+	src, dst := fill(make([]byte, 1<<30), 1), make([]byte, 1<<30)
 	inTurn(t, anyProvider, func(s stage) {
-		s.Cleanup(debug.FreeOSMemory)
-		awaitedPasses(s.within(patience), 1<<30)
+		clear(dst)
+		awaitedPasses(s.within(5*time.Minute), src, dst)
 	})
 }
 
@@ -139,12 +140,43 @@ func TestZeroLengthsCompleteNormally(t *testing.T) {
 	})
 }
 
+func TestEmptyEntriesOfAVectorAreSkipped(t *testing.T) {
+	t.Parallel()
+	inTurn(t, anyProvider, func(s stage) {
+		if s.api != "ofi" {
+			return
+		}
+		a, b := s.within(patience).pair()
+		from, to := a.endpoint.(*posted), b.endpoint.(*posted)
+		gapped := func(buf []byte) [][]byte { return [][]byte{nil, buf[:len(buf)/3], {}, buf[len(buf)/3:], nil} }
+		for _, size := range []int{0, 100, 300_000} {
+			src, got, back, far := fill(make([]byte, size), 1), make([]byte, size), make([]byte, size), a.peer.(inserted).addr
+			key := b.region(size, both, false).key
+			received := meanwhile(func() error {
+				_, err := to.await(b.ctx, nil, func(id uint64) error { return to.TRecvV(gapped(got), ofi.AddrUnspec, 0, 0, id) })
+				return err
+			})
+			for _, post := range []func(uint64) error{
+				func(id uint64) error { return from.TSendV(gapped(src), far, 0, id) },
+				func(id uint64) error { return from.WriteV(gapped(src), far, 0, key, id) },
+				func(id uint64) error { return from.ReadV(gapped(back), far, 0, key, id) },
+			} {
+				_, err := from.await(a.ctx, nil, post)
+				s.check(err)
+			}
+			if s.check(received()); !holds(got, 1) || !holds(back, 1) {
+				s.Errorf("%d bytes arrived wrong", size)
+			}
+		}
+	})
+}
+
 // The sizes lie on each side of what 31 and 32 bits can count. The buffers are
 // shared by all runs, since touching them first takes longer than the transfers.
 func TestLongSixGibibytesArriveWhole(t *testing.T) {
 	testenv.Long(t)
 	const most = 805_306_368 * 8
-	t.Cleanup(debug.FreeOSMemory)
+	takeTurn(t)
 	src, dst := fill(make([]byte, most), 1), make([]byte, most+1)
 	inTurn(t, anyProvider, func(s stage) {
 		s = s.within(5 * time.Minute)
@@ -155,10 +187,15 @@ func TestLongSixGibibytesArriveWhole(t *testing.T) {
 			}
 			clear(dst[:size])
 		}
-		// One API takes the edges and the other the RMA, to halve the time.
-		sizes, accesses := []int{1<<31 + 1, 1<<32 - 1, most}, map[verb]int{}
-		if s.api != "weft" {
+		// The APIs share the work. Links see only pieces, so the edges run on one.
+		sizes, accesses := []int{most}, map[verb]int{}
+		switch {
+		case s.api == "ofi" && s.provider.local:
 			sizes, accesses = []int{1<<32 + 1}, map[verb]int{write: most, read: 1<<32 + 1}
+		case s.api == "ofi":
+			sizes, accesses = nil, map[verb]int{write: 1<<32 + 1}
+		case s.provider.local:
+			sizes = []int{1<<31 - 1, 1<<31 + 1, 1<<32 - 1, most}
 		}
 		for _, size := range sizes {
 			arrives("a message", size, func() error {

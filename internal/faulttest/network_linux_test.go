@@ -153,9 +153,28 @@ func TestAWildcardListenerIsReachedFromAnotherHost(t *testing.T) {
 	}
 }
 
-func TestAHostNameAndAnAdvertisedAddressLeadToThePeer(t *testing.T) {
+func TestAClientBehindAFirewallIsAnsweredOverItsOwnConnection(t *testing.T) {
+	isolated(t, networked, func(s stage) {
+		client := s.otherHost(nearIP+"/24", farIP+"/24")
+		client.run("nft add table inet wall ; add chain inet wall in { type filter hook input priority 0 ; } ; " +
+			"add rule inet wall in tcp flags syn / syn,ack drop")
+		s.openIn(client, Options{Address: farIP + ":0", Secret: "s"})
+		s.serves(s.open(Options{Address: nearIP + ":0", Secret: "s"}), client)
+	})
+}
+
+func TestAHostNameLeadsToThePeer(t *testing.T) {
 	everywhere(t, func(s stage) {
-		p := s.spawn(Options{Advertise: "localhost"})
+		p := s.spawn(Options{Address: "localhost:0"})
+		_, port, _ := net.SplitHostPort(p.addr)
+		p.addr = "LocalHost:" + port
+		p.talks(s.meet(s.open(Options{}), p))
+	})
+}
+
+func TestAnAdvertisedAddressLeadsToThePeer(t *testing.T) {
+	inEveryday(t, anyProvider, func(s stage) {
+		p := s.spawn(Options{Address: "localhost:0", Advertise: "localhost"})
 		if !strings.HasPrefix(p.addr, "localhost:") {
 			s.Fatalf("it gives out %s", p.addr)
 		}

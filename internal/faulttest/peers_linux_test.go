@@ -205,21 +205,26 @@ func TestARestartedPeerGetsNothingOfItsPredecessors(t *testing.T) {
 }
 
 func TestAClientThatDoesNotListenIsAnsweredOverItsOwnConnection(t *testing.T) {
-	everywhere(t, func(s stage) {
+	inEveryday(t, anyProvider, func(s stage) {
 		for _, o := range []Options{{NoListen: true}, {Advertise: s.vacant()}} {
-			e, client := s.open(Options{}), s.spawn(o)
-			client.must("Connect", Order{Addr: e.Addr()})
-			near := s.accept(e)
-			client.talks(near)
-			key := client.must("Expose", Order{Batch: Batch{Size: large, Tag: 1}}).Key
-			buf := make([]byte, large)
-			if s.check(near.try(request{verb: read, key: key, buf: buf})); !holds(buf, 1) {
-				s.Error("the read is wrong")
-			}
-			s.check(near.try(request{verb: write, key: key, buf: fill(buf, 2)}))
-			client.must("Holds", Order{Batch: Batch{Tag: 2}})
+			s.serves(s.open(Options{}), s.spawn(o))
 		}
 	})
+}
+
+// serves has client connect to e, which then answers it and uses its memory.
+func (s stage) serves(e endpoint, client *process) {
+	const size = 1 << 20
+	client.must("Connect", Order{Addr: e.Addr()})
+	near := s.accept(e)
+	client.talks(near)
+	key := client.must("Expose", Order{Batch: Batch{Size: size, Tag: 1}}).Key
+	buf := make([]byte, size)
+	if s.check(near.try(request{verb: read, key: key, buf: buf})); !holds(buf, 1) {
+		s.Error("the read is wrong")
+	}
+	s.check(near.try(request{verb: write, key: key, buf: fill(buf, 2)}))
+	client.must("Holds", Order{Batch: Batch{Tag: 2}})
 }
 
 func TestACompletedSendOutlivesItsSender(t *testing.T) {

@@ -76,8 +76,9 @@ const idleCost = 64 << 10
 // Each peer has been busy, so that what it borrowed for that must have gone back.
 func TestLongAThousandIdlePeersCostLittle(t *testing.T) {
 	testenv.Long(t)
+	takeTurn(t)
 	inTurn(t, anyProvider, func(s stage) {
-		s = s.within(patience)
+		s = s.within(5 * time.Minute)
 		const peers = 1000
 		hub := s.spawn(Options{})
 		before := hub.must("Usage", Order{})
@@ -89,6 +90,25 @@ func TestLongAThousandIdlePeersCostLittle(t *testing.T) {
 				return fmt.Errorf("an idle peer holds %d bytes", each)
 			}
 			s.Log("an idle peer holds", each, "bytes")
+			return nil
+		})
+	})
+}
+
+func TestAnEndpointWithOnePeerHoldsUnderEightMebibytes(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the race detector, which multiplies memory, runs the short tests")
+	}
+	everywhere(t, func(s stage) {
+		a, b := launch(s.ctx, s, 0), launch(s.ctx, s, 0)
+		before := a.must("Usage", Order{})
+		exchange(s.openIn(a, Options{}), s.openIn(b, Options{}))
+		s.eventually(func() error {
+			held := a.must("Usage", Order{}).Resident - before.Resident
+			if held >= 8<<20 {
+				return fmt.Errorf("it holds %d bytes", held)
+			}
+			s.Log("it holds", held, "bytes")
 			return nil
 		})
 	})
@@ -169,7 +189,7 @@ func BenchmarkBesideIdlePeers(b *testing.B) {
 			b.ReportMetric(float64(peers-1)/setUp.Seconds(), "joins/s")
 		})
 	}
-	for _, p := range providers {
+	for _, p := range providers() {
 		run(p.name, 1000)
 	}
 	run("tcp", 10_000)

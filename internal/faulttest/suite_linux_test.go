@@ -9,7 +9,9 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"runtime/debug"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -17,20 +19,9 @@ import (
 	"github.com/weft/weft"
 )
 
-type provider struct {
-	name  string
-	local bool // it reaches this host alone
-}
-
-var providers = []provider{
-	{name: "shm", local: true},
-	{name: "tcp"},
-	{name: "udp;ofi_rxd"},
-	{name: "ofi_mrail"},
-}
-
 var apis = map[string]func(Options) (endpoint, error){
 	"weft": openEveryday,
+	"ofi":  openOFI,
 }
 
 // patience bounds every call. It is far above what a loaded machine needs, so
@@ -117,7 +108,7 @@ type stage struct {
 // inTurn runs test in each API on each provider that suits, one after another.
 func inTurn(t *testing.T, suits func(provider) bool, test func(stage)) {
 	for api := range apis {
-		for _, p := range providers {
+		for _, p := range providers() {
 			if suits(p) {
 				t.Run(api+"/"+p.name, func(t *testing.T) { test(stage{t, t.Context(), api, p}) })
 			}
@@ -138,6 +129,19 @@ func on(t *testing.T, suits func(provider) bool, test func(stage)) {
 	})
 }
 
+var heavy sync.Mutex
+
+// takeTurn is for a test that needs much of the host's memory. Such tests run one
+// at a time, but beside the others.
+func takeTurn(t *testing.T) {
+	t.Parallel()
+	heavy.Lock()
+	t.Cleanup(func() {
+		debug.FreeOSMemory()
+		heavy.Unlock()
+	})
+}
+
 func everywhere(t *testing.T, test func(stage)) { on(t, anyProvider, test) }
 
 func (s stage) within(limit time.Duration) stage {
@@ -152,6 +156,10 @@ func (s stage) within(limit time.Duration) stage {
 func (s stage) complete(o Options) Options {
 	o.API, o.Provider = s.api, cmp.Or(o.Provider, s.provider.name)
 	o.PeerTimeout = cmp.Or(o.PeerTimeout, 2*patience)
+	if host != "" && o.Address == "" && (!o.NoListen || s.api == "ofi") {
+		o.Address = net.JoinHostPort(host, "0")
+	}
+	o.Insecure = o.Insecure || host != ""
 	return o
 }
 
@@ -313,7 +321,8 @@ var vacancies atomic.Uint32
 // test's own, so nobody else will take the port.
 func (s stage) vacant() string {
 	pid := os.Getpid()
-	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, byte(pid>>8)|1, byte(pid), byte(vacancies.Add(1)%250+2))})
+	own := net.IPv4(127, byte(pid>>8)|1, byte(pid), byte(vacancies.Add(1)%250+2))
+	l, err := net.Listen("tcp", net.JoinHostPort(cmp.Or(host, own.String()), "0"))
 	s.check(err)
 	defer l.Close()
 	return l.Addr().String()
