@@ -173,14 +173,17 @@ func isPart(op *engine.Op) bool { return op.Note&noteMulti != 0 && op.Flags&engi
 
 // Complete implements engine.Sink.
 func (r *receiver) Complete(op *engine.Op) {
-	if op.Err != nil || op.Note > noteAsked || !r.plain {
+	if op.Err != nil || op.Note != 0 || !r.plain {
 		r.completeFully(op)
 		return
 	}
 	r.pending--
-	s := r.feed.push()
+	if r.feed.unready() {
+		r.feed.prepare()
+	}
+	s := r.feed.claim()
 	s.context, s.data, s.tag, s.flags, s.len, s.source = op.Context, op.Data, op.Tag, receiveFlags(op), op.Len, AddrNotAvail
-	op.Free()
+	op.FreeReceive()
 }
 
 func (r *receiver) completeFully(op *engine.Op) {

@@ -56,9 +56,16 @@ func (f *feed) full() bool  { return f.tail-f.head >= f.limit }
 
 // push adds a slot for the caller to fill before it lets go of the lock.
 func (f *feed) push() *slot {
-	if f.tail-f.head == uint(len(f.ring)) || f.bell.listening.Load() {
+	if f.unready() {
 		f.prepare()
 	}
+	return f.claim()
+}
+
+// unready and claim are the halves of push, each small enough to be inlined.
+func (f *feed) unready() bool { return f.tail-f.head == uint(len(f.ring)) || f.bell.listening.Load() }
+
+func (f *feed) claim() *slot {
 	s := &f.ring[f.tail&uint(len(f.ring)-1)]
 	f.tail++
 	return s
@@ -76,7 +83,11 @@ func (f *feed) prepare() {
 
 // done adds the completion of a transmit that needed no Op.
 func (f *feed) done(context uint64, flags Flags) {
-	*f.push() = slot{context: context, flags: flags, source: AddrNotAvail}
+	if f.unready() {
+		f.prepare()
+	}
+	s := f.claim()
+	s.context, s.data, s.tag, s.flags, s.len, s.source = context, 0, 0, flags, 0, AddrNotAvail
 }
 
 func (f *feed) add(e CQEntry) {
@@ -90,17 +101,31 @@ func (f *feed) fail(entry CQErrEntry) {
 
 // take moves completions to entries, up to the first failure.
 func (f *feed) take(entries []CQEntry) (n int) {
-	for ; n < len(entries) && f.head != f.tail; n++ {
+	entries = entries[:min(uint(len(entries)), f.tail-f.head)]
+	ring, head := f.ring, f.head
+	for ; n < len(entries); n++ {
+		s, e := &ring[(head+uint(n))&uint(len(ring)-1)], &entries[n]
+		if s.flags&(slotFailed|slotHeld) != 0 || e.Buf != nil {
+			f.head += uint(n)
+			return n + f.takeMarked(entries[n:])
+		}
+		s.describe(e)
+	}
+	f.head += uint(n)
+	return n
+}
+
+func (s *slot) describe(e *CQEntry) {
+	e.Context, e.Flags, e.Len, e.Data, e.Tag, e.Source = s.context, s.flags, int(s.len), s.data, s.tag, s.source
+}
+
+// takeMarked is take for slots that may have marks, of which there are enough.
+func (f *feed) takeMarked(entries []CQEntry) (n int) {
+	for ; n < len(entries) && !f.failed(); n++ {
 		s, e := &f.ring[f.head&uint(len(f.ring)-1)], &entries[n]
-		if s.flags&slotFailed != 0 {
-			break
-		}
 		f.head++
-		e.Context, e.Flags, e.Len, e.Data, e.Tag, e.Source = s.context, s.flags, int(s.len), s.data, s.tag, s.source
-		if e.Buf != nil {
-			e.Buf = nil
-		}
-		if s.flags&slotHeld != 0 {
+		s.describe(e)
+		if e.Buf = nil; s.flags&slotHeld != 0 {
 			f.unhold(e)
 		}
 	}

@@ -81,8 +81,8 @@ func (ep *Endpoint) recv(space wire.Space, buf []byte, src Addr, tag, ignore, co
 			from = l.known(src)
 		}
 		if anyone || from != nil {
-			op := l.pool.Get()
-			op.Kind, op.Space, op.Peer, op.Tag, op.Ignore = engine.Recv, space, from, tag, ignore
+			op := l.pool.GetReceive()
+			op.Space, op.Peer, op.Tag, op.Ignore = space, from, tag, ignore
 			op.Buffer.Bytes, op.Context, op.Sink = buf, context, rx
 			rx.pending++
 			l.posts++

@@ -17,12 +17,7 @@ func (p *Peer) Depths() Depths {
 }
 
 // Waiting returns the number of posted receives that have no match yet.
-func (q *Queue) Waiting() (n int) {
-	for _, count := range q.waiting {
-		n += count
-	}
-	return n
-}
+func (q *Queue) Waiting() int { return q.indexed + q.fresh.len() }
 
 // Budget returns the bound on Held.
 func (e *Engine) Budget() int64 { return e.budget.limit }

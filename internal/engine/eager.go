@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/weft/weft/internal/fault"
+	"github.com/weft/weft/internal/mem"
 	"github.com/weft/weft/internal/wire"
 )
 
@@ -93,6 +94,33 @@ func (s *Session) post(h wire.Header, payload []byte) bool {
 	copy(frame[h.Size():], payload)
 	s.conn.Commit()
 	return true
+}
+
+// Frame implements link.Receiver. It deals with the commonest frame itself: a
+// whole message that the oldest receive accepts, and has room for.
+func (s *Session) Frame(frame []byte) error {
+	if !wire.IsPlain(frame) || s.state != open {
+		return s.onFrame(frame)
+	}
+	space, tag, payload := wire.ParsePlain(frame)
+	q, n := s.engine.queue, int64(len(payload))
+	granted := s.granted - wire.Overhead - n
+	if granted < s.low || q.indexed != 0 || q.fresh.head == nil {
+		return s.onFrame(frame)
+	}
+	op, p := q.fresh.head.item, s.peer
+	if !op.accepts(p, space, tag) || !op.plain() || len(payload) > len(op.Buffer.Bytes) {
+		return s.onFrame(frame)
+	}
+	q.fresh.dropFirst()
+	op.Peer, op.Tag, op.Len, op.state = p, tag, n, idle
+	s.granted, s.unheard = granted, false
+	s.received++
+	p.counts.Received++
+	p.counts.ReceivedBytes += uint64(n)
+	mem.CopyShort(op.Buffer.Bytes, payload)
+	op.Sink.Complete(op)
+	return nil
 }
 
 // onMessage takes in a message that came with its bytes.

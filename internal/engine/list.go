@@ -46,6 +46,17 @@ func (l *list[T]) insert(n *node[T], item *T, later func(*T) bool) {
 	at.prev = n
 }
 
+// dropFirst is leave for the head, which must exist.
+func (l *list[T]) dropFirst() {
+	n := l.head
+	if l.head = n.next; n.next == nil {
+		l.tail = nil
+	} else {
+		n.next.prev = nil
+	}
+	n.next, n.list = nil, nil
+}
+
 // leave takes n out of its list, if it is in one.
 func (n *node[T]) leave() {
 	l := n.list

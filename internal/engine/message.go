@@ -76,6 +76,10 @@ func (m *Message) free() {
 // Claim takes a message that Queue.Peek returned out of matching. It is then
 // the caller's, to Discard, Unclaim or receive as Op.Claimed.
 func (m *Message) Claim() {
+	if m.places[0].list == nil {
+		return
+	}
+	m.queue.kept--
 	for i := range m.places {
 		m.places[i].leave()
 	}

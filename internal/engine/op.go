@@ -92,6 +92,7 @@ type Op struct {
 	place   node[Op] // in a peer's queue, a receive chain, or a session's work or unacked
 	order   uint64   // a receive's turn, or a request's sequence number
 	state   state
+	indexed bool // whether a posted receive is in its Queue's index
 	unusual bool // whether the engine has used Extra
 
 	Key     uint64
@@ -112,8 +113,8 @@ type Extra struct {
 	Claimed *Message
 	Region  *Region // of a remote access
 
-	bySource node[Op] // a directed receive, in its peer's list
-	queue    *Queue   // to which a matched receive returns if its message is withdrawn
+	bySource node[Op] // an indexed, directed receive, in its peer's list
+	queue    *Queue   // that a receive is indexed in, or returns to if its message is withdrawn
 	session  *Session // that the Op is in flight on
 	charged  *Session // whose credit the Op holds until it is freed
 	message  *Message // the announcement that a receive has matched
@@ -165,47 +166,8 @@ func (op *Op) complete(err error) {
 	op.Sink.Complete(op)
 }
 
-// Pool recycles Ops under one progress group's lock. The zero value is ready.
-type Pool struct {
-	free *Op
-	size int
-}
-
-// poolLimit trades the memory kept after a burst for allocations in the next.
-const poolLimit = 16 << 10
-
-// Get returns a cleared Op.
-func (p *Pool) Get() *Op {
-	op := p.free
-	if op == nil {
-		return &Op{pool: p, Extra: new(Extra)}
-	}
-	p.free = op.next
-	p.size--
-	return op
-}
-
-// Free returns an Op that is not in flight to its Pool.
-func (op *Op) Free() {
-	p, extra := op.pool, op.Extra
-	if op.unusual {
-		extra.reset()
-	}
-	*op = Op{}
-	if p.size < poolLimit {
-		op.pool, op.Extra, op.next = p, extra, p.free
-		p.free = op
-		p.size++
-	}
-}
-
-func (x *Extra) reset() {
-	if x.charged != nil {
-		x.charged.release(wire.Overhead)
-	}
-	x.vector.Reset(nil)
-	*x = Extra{vector: x.vector, copied: x.copied[:0]}
-}
+// plain reports whether a receive is for one message, into one run of host memory.
+func (op *Op) plain() bool { return op.Flags == 0 && !op.unusual && op.Buffer.Far == nil }
 
 // Completions is a queue of Ops that have ended. The zero value is empty.
 type Completions struct{ head, tail *Op }

@@ -16,7 +16,7 @@ type Peer struct {
 	number   uint64 // its name in a Queue
 	err      error  // final
 	alias    *Peer
-	receives list[Op] // those directed at it
+	receives list[Op] // the indexed ones that are directed at it
 	engine   *Engine
 	last     *Session // the one that is open or still closing
 	dialling bool
@@ -180,6 +180,7 @@ func (p *Peer) lose(err error) {
 }
 
 func (p *Peer) failReceives(err error) {
+	p.engine.queue.indexAll()
 	for op := p.receives.first(); op != nil; op = p.receives.first() {
 		op.endReceive(err)
 	}
@@ -199,6 +200,7 @@ func (p *Peer) merge(into *Peer) {
 	}
 	into.last.stir()
 	p.engine.owner.Merged(p, into)
+	p.engine.queue.indexAll()
 	for op := p.receives.first(); op != nil; op = p.receives.first() {
 		op.unpost()
 		op.queue.enter(op)

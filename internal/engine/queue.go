@@ -10,12 +10,17 @@ import (
 // Queue matches messages with receives, each in the order of its arrival.
 // Engines of one progress group may share one.
 //
-// Exact tags are hashed, and wildcards are kept in a chain for each source, so
-// only a wildcard ever passes over an entry.
+// Messages mostly come in the order of their receives, so those wait in one list,
+// and are indexed only when a message passes them by. The index hashes exact tags
+// and keeps wildcards in a chain for each source, so only a wildcard ever passes
+// over an entry.
 type Queue struct {
+	fresh      list[Op] // all younger than those in posted
+	indexed    int
+	kept       int // the unexpected messages
 	posted     table[Op]
 	unexpected table[Message] // each message is in all four chains that could ask for it
-	waiting    [4]int         // the posted receives of each shape
+	waiting    [4]int         // the indexed receives of each shape
 	turn       uint64
 	hook       Hook
 	closed     error
@@ -60,11 +65,20 @@ func keyOf(shape int, space wire.Space, from *Peer, tag uint64) key {
 // directed at a peer with no connection asks for one, so that it cannot outlive
 // the peer unnoticed.
 func (q *Queue) Post(op *Op) {
+	q.turn++
+	op.order = q.turn
+	if q.kept == 0 && q.hook == nil && q.closed == nil && !op.unusual && (op.Peer == nil || op.Peer.session != nil) {
+		op.state = posted
+		q.fresh.push(&op.place, op)
+		return
+	}
+	q.post(op)
+}
+
+func (q *Queue) post(op *Op) {
 	if q.hook != nil {
 		q.hook.Posted(op)
 	}
-	q.turn++
-	op.order = q.turn
 	if op.unusual && op.Claimed != nil {
 		m := op.Claimed
 		if m.gone != nil {
@@ -86,10 +100,8 @@ func (q *Queue) enter(op *Op) {
 		p = p.Resolve()
 		op.Peer = p
 	}
-	shape := shapeOf(p, op.Ignore)
-	k := keyOf(shape, op.Space, p, op.Tag)
-	for q.unexpected.count != 0 {
-		m := q.earliest(k, op.Tag, op.Ignore)
+	for q.kept != 0 {
+		m := q.Peek(op.Space, p, op.Tag, op.Ignore)
 		if m == nil {
 			break
 		}
@@ -116,18 +128,44 @@ func (q *Queue) enter(op *Op) {
 			op.endReceive(err)
 			return
 		}
-		p.receives.push(&op.bySource, op)
 		if p.session == nil {
 			p.Connect()
 		}
 	}
-	op.state, op.queue = posted, q
-	q.waiting[shape]++
-	if l := q.posted.at(k); op.order == q.turn {
-		l.push(&op.place, op)
-	} else {
-		l.insert(&op.place, op, func(other *Op) bool { return other.order > op.order })
+	if op.state = posted; op.order == q.turn {
+		q.fresh.push(&op.place, op)
+		return
 	}
+	q.indexAll()
+	q.chainFor(op).insert(&op.place, op, func(other *Op) bool { return other.order > op.order })
+}
+
+// chainFor counts op as indexed, and returns the chain that it must be put in.
+func (q *Queue) chainFor(op *Op) *list[Op] {
+	shape := shapeOf(op.Peer, op.Ignore)
+	if op.Peer != nil {
+		op.Peer.receives.push(&op.bySource, op)
+	}
+	op.indexed, op.queue = true, q
+	q.indexed++
+	q.waiting[shape]++
+	return q.posted.at(keyOf(shape, op.Space, op.Peer, op.Tag))
+}
+
+// index moves the oldest fresh receive into the index.
+func (q *Queue) index(op *Op) {
+	op.place.leave()
+	q.chainFor(op).push(&op.place, op)
+}
+
+func (q *Queue) indexAll() {
+	for op := q.fresh.first(); op != nil; op = q.fresh.first() {
+		q.index(op)
+	}
+}
+
+func (op *Op) accepts(from *Peer, space wire.Space, tag uint64) bool {
+	return (op.Tag^tag)&^op.Ignore == 0 && op.Space == space && (op.Peer == nil || op.Peer == from)
 }
 
 func (q *Queue) earliest(k key, tag, ignore uint64) *Message {
@@ -151,19 +189,7 @@ func (q *Queue) Peek(space wire.Space, from *Peer, tag, ignore uint64) *Message 
 // take removes and returns the receive for a message of n bytes, or nil.
 func (q *Queue) take(s *Session, space wire.Space, tag uint64, n int64) *Op {
 	for {
-		var op *Op
-		for shape := range q.waiting {
-			if q.waiting[shape] == 0 {
-				continue
-			}
-			at := q.posted.head(keyOf(shape, space, s.peer, tag))
-			for at != nil && (at.item.Tag^tag)&^at.item.Ignore != 0 {
-				at = at.next
-			}
-			if at != nil && (op == nil || at.item.order < op.order) {
-				op = at.item
-			}
-		}
+		op := q.find(s.peer, space, tag)
 		if op == nil {
 			return nil
 		}
@@ -177,13 +203,38 @@ func (q *Queue) take(s *Session, space wire.Space, tag uint64, n int64) *Op {
 	}
 }
 
+// find returns the oldest receive that accepts a message, or nil.
+func (q *Queue) find(from *Peer, space wire.Space, tag uint64) (op *Op) {
+	for shape, count := range &q.waiting {
+		if count == 0 {
+			continue
+		}
+		at := q.posted.head(keyOf(shape, space, from, tag))
+		for at != nil && (at.item.Tag^tag)&^at.item.Ignore != 0 {
+			at = at.next
+		}
+		if at != nil && (op == nil || at.item.order < op.order) {
+			op = at.item
+		}
+	}
+	if op != nil {
+		return op
+	}
+	for op = q.fresh.first(); op != nil && !op.accepts(from, space, tag); op = q.fresh.first() {
+		q.index(op)
+	}
+	return op
+}
+
 func (op *Op) unpost() {
-	op.queue.waiting[shapeOf(op.Peer, op.Ignore)]--
 	op.place.leave()
-	if op.Peer != nil {
+	op.state = idle
+	if op.indexed {
+		op.indexed = false
+		op.queue.indexed--
+		op.queue.waiting[shapeOf(op.Peer, op.Ignore)]--
 		op.bySource.leave()
 	}
-	op.state = idle
 }
 
 // offer gives a message to the receive that waits for it, or keeps it in its turn.
@@ -198,6 +249,7 @@ func (q *Queue) offer(m *Message) {
 }
 
 func (q *Queue) keep(m *Message) {
+	q.kept++
 	for shape := range m.places {
 		if l := q.unexpected.at(keyOf(shape, m.Space, m.From, m.Tag)); m.order == q.turn {
 			l.push(&m.places[shape], m)
@@ -209,7 +261,7 @@ func (q *Queue) keep(m *Message) {
 
 // Posted lists the receives that wait for a match, oldest first.
 func (q *Queue) Posted() []*Op {
-	ops := q.posted.items()
+	ops := q.fresh.appendTo(q.posted.items())
 	slices.SortFunc(ops, func(a, b *Op) int { return cmp.Compare(a.order, b.order) })
 	return ops
 }

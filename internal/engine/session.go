@@ -186,8 +186,7 @@ func (s *Session) Arm() link.Wait {
 	return wait
 }
 
-// Frame implements link.Receiver.
-func (s *Session) Frame(frame []byte) error {
+func (s *Session) onFrame(frame []byte) error {
 	if len(frame) == 0 {
 		return violation("it sent an empty frame")
 	}

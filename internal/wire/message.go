@@ -31,6 +31,16 @@ func (h Header) Put(frame []byte) {
 	}
 }
 
+// IsPlain reports whether frame is a Message with no flags.
+func IsPlain(frame []byte) bool {
+	return len(frame) >= MessageSize && le.Uint16(frame) == uint16(KindMessage)
+}
+
+// ParsePlain splits a frame that IsPlain.
+func ParsePlain(frame []byte) (space Space, tag uint64, payload []byte) {
+	return Space(frame[2]), le.Uint64(frame[8:]), frame[MessageSize:]
+}
+
 // ParseMessage splits a Message frame.
 func ParseMessage(frame []byte) (Header, []byte, error) {
 	if len(frame) < MessageSize {

@@ -71,7 +71,7 @@ func (c *conn) Arm(room bool) link.Wait {
 	c.awake = false
 	c.me.state.Swap(state)
 	peerAwake := c.peer.state.Load() == awake
-	if uint32(c.in[c.consumed%slotCount].header.Load()) == uint32(c.consumed+1) || room && c.reclaim() || c.ended != nil {
+	if c.arrived() || room && c.reclaim() || c.ended != nil {
 		return link.Wait{}
 	}
 	active := c.dozedAt != c.written+c.consumed

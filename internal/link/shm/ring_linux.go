@@ -24,6 +24,7 @@ type conn struct {
 	in       *[slotCount]slot
 	inData   *[dataSize]byte
 	consumed uint64
+	answered uint64 // written, at the last arrival
 
 	area
 	doorbell
@@ -32,10 +33,11 @@ type conn struct {
 	tails   [slotCount]uint32 // dataTail as each slot left it
 }
 
-// batch bounds one Poll, in slots and in bytes, so that other peers get a turn.
+// One Poll takes so many slots, so that other peers get a turn. A long record
+// counts as several.
 const (
-	batchSlots = 64
-	batchBytes = 256 << 10
+	batchSlots   = 64
+	bytesPerSlot = 4 << 10
 )
 
 func (c *conn) Start(func()) link.Traits {
@@ -97,7 +99,7 @@ func (c *conn) Post(first, second uint64, payload []byte) bool {
 		c.rouse()
 	}
 	s := &c.out[c.written%slotCount]
-	copy(s.body[link.PostHead:], payload)
+	mem.CopyShort(s.body[link.PostHead:], payload)
 	link.PutHead(s.body[:], first, second)
 	if c.publish(s, headerOf(c.written+1, n, inlineFrame)) {
 		c.ring()
@@ -134,20 +136,24 @@ func (c *conn) Poll(r link.Receiver, ready bool) (bool, error) {
 	if !c.awake {
 		c.rouse()
 	}
-	start := c.consumed
-	for bytes := 0; c.consumed-start < batchSlots && bytes < batchBytes; {
-		s := &c.in[c.consumed%slotCount]
-		header := s.header.Load()
-		if uint32(header) != uint32(c.consumed+1) {
-			break
-		}
+	if !c.arrived() {
+		return false, c.ended // set before the look at the ring, so nothing is left in it
+	}
+	left := batchSlots
+	// What answers our last write is mostly alone, and the line of the next slot
+	// may be with the writer: the wait for it would hold up our own answer.
+	if c.answered != c.written && !ready {
+		c.answered, left = c.written, 1
+	}
+	for {
 		raceSync()
+		s := &c.in[c.consumed%slotCount]
 		var err error
-		if n := header >> 32; n <= inlineSize { // the kind is 0
+		if n := s.header.Load() >> 32; n <= inlineSize { // the kind is 0
 			err = r.Frame(s.body[:n])
 			c.consumed++
 		} else {
-			bytes += int(n & 0xffffff)
+			left -= int(n&0xffffff) / bytesPerSlot
 			err = c.deliverLong(r, s, int(n&0xffffff), int(n>>24))
 			c.consumed++
 			c.publishConsumed()
@@ -155,12 +161,16 @@ func (c *conn) Poll(r link.Receiver, ready bool) (bool, error) {
 		if err != nil {
 			return true, err
 		}
+		if left--; left <= 0 || !c.arrived() {
+			c.publishConsumed()
+			return true, nil
+		}
 	}
-	if c.consumed == start {
-		return false, c.ended // set before the look at the ring, so nothing is left in it
-	}
-	c.publishConsumed()
-	return true, nil
+}
+
+// arrived reports whether the next slot is published.
+func (c *conn) arrived() bool {
+	return uint32(c.in[c.consumed%slotCount].header.Load()) == uint32(c.consumed+1)
 }
 
 func (c *conn) publishConsumed() {
