@@ -93,6 +93,7 @@ func (c *Conn) change(op string, f func()) error {
 	if c.closed {
 		return c.failure(op, net.ErrClosed)
 	}
+	c.in.noteShared()
 	f()
 	return nil
 }

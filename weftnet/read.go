@@ -9,6 +9,7 @@ type reader struct {
 	half
 	room    []byte // what is left of the buffer of a Read that waits
 	unread  queue
+	shared  int // see noteShared
 	window  int
 	allowed int // what the peer may still send
 	owed    int // what was read, and not yet granted again
@@ -22,7 +23,7 @@ func (c *Conn) Read(p []byte) (n int, err error) {
 	r := &c.in
 	r.turn.Lock()
 	r.group.Lock()
-	for n == 0 && err == nil && len(p) > 0 {
+	for gaveWay := false; n == 0 && err == nil && len(p) > 0; {
 		switch {
 		case r.expired:
 			err = os.ErrDeadlineExceeded
@@ -30,6 +31,9 @@ func (c *Conn) Read(p []byte) (n int, err error) {
 			n = r.unread.read(p)
 		case r.err != nil:
 			err = r.err
+		case r.shared > 0 && !gaveWay:
+			r.shared, gaveWay = r.shared-1, true
+			r.group.GiveWay()
 		default:
 			r.room = p
 			await(r.group, &r.waiter)
@@ -42,6 +46,15 @@ func (c *Conn) Read(p []byte) (n int, err error) {
 	r.group.Unlock()
 	r.turn.Unlock()
 	return n, c.failure("read", err)
+}
+
+// noteShared is told of any other call on the connection. If that comes while a
+// Read waits, the reader is a goroutine that hands what it reads to others, as in
+// net/http and gRPC. Its next few waits then let those run before it spins.
+func (r *reader) noteShared() {
+	if r.room != nil {
+		r.shared = 16
+	}
 }
 
 // take takes in the next bytes of the stream.

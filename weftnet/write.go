@@ -20,6 +20,7 @@ func (c *Conn) Write(p []byte) (n int, err error) {
 	w := &c.out
 	w.turn.Lock()
 	w.group.Lock()
+	c.in.noteShared()
 	for err == nil {
 		if w.expired {
 			err = os.ErrDeadlineExceeded

@@ -171,6 +171,13 @@ func (g *Group) yield(start time.Duration, goroutines bool) time.Duration {
 	return t
 }
 
+// GiveWay comes before a Wait by a caller that has probably just made other
+// goroutines ready. They run first, and the spin starts by yielding.
+func (g *Group) GiveWay() {
+	g.admit(true)
+	g.crowded = true
+}
+
 // admit lets go of the lock until those who wait for it have had it. A spinner
 // holds it otherwise, which spares two atomic operations in every round.
 func (g *Group) admit(reschedule bool) {
