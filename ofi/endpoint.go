@@ -123,7 +123,7 @@ func checkEndpointInfo(op string, info *Info) (offerer, error) {
 	if !o.has(info.EP.Type) {
 		return o, errorf(op, EINVAL, "provider %s has no endpoints of type %v", o.name, info.EP.Type)
 	}
-	if extra := info.Caps &^ o.offer(info.EP.Type).Caps; extra != 0 {
+	if extra := info.Caps &^ o.offerFor(info.EP.Type, info).Caps; extra != 0 {
 		return o, errorf(op, EINVAL, "provider %s does not offer %v", o.name, extra)
 	}
 	if err := checkFlags(op, info.Tx.OpFlags, txOpFlags); err != nil {

@@ -37,7 +37,7 @@ func GetInfo(node, service string, flags Flags, hints *Info) ([]*Info, error) {
 	}
 	log := param.Logger(q.hints.Logger)
 	why := "no provider matches"
-	for _, o := range offerers() {
+	for _, o := range offerers(q.filter) {
 		infos, reason := q.consider(o)
 		found = append(found, infos...)
 		if reason != "" {
@@ -66,7 +66,7 @@ func Explain(node, service string, flags Flags, hints *Info) ([]Verdict, error) 
 		return nil, err
 	}
 	var verdicts []Verdict
-	for _, o := range offerers() {
+	for _, o := range offerers(q.filter) {
 		infos, reason := q.consider(o)
 		verdicts = append(verdicts, Verdict{o.name, len(infos), reason})
 	}
@@ -125,7 +125,7 @@ func newQuery(node, service string, flags Flags, hints *Info) (*query, error) {
 
 func (q *query) providers() []*Info {
 	var list []*Info
-	for _, o := range offerers() {
+	for _, o := range offerers(q.filter) {
 		if q.filter.Allows(o.name, o.aliases...) {
 			list = append(list, &Info{Fabric: FabricAttr{ProvName: o.name, ProvVersion: providerVersion, APIVersion: apiVersion}})
 		}
@@ -161,7 +161,7 @@ func (q *query) match(o offerer) ([]*Info, string) {
 	var offers []*Info
 	for _, t := range o.types {
 		for _, r := range routes {
-			offer := o.offer(t)
+			offer := o.offerFor(t, q.hints)
 			r.apply(offer)
 			if o.local {
 				offer.Fabric.Name, offer.Domain.Name, offer.NIC = o.name, o.name, nil

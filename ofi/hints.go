@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/weft/weft/hmem"
 	"github.com/weft/weft/internal/param"
 )
 
@@ -84,7 +85,7 @@ func (d *demands) caps(name string, field func(*Info) Caps) {
 			missing := asked &^ o.Caps
 			text := fmt.Sprintf("%s (no %s)", cmp.Or((asked&o.Caps).String(), "none"), missing)
 			if missing&CapHMEM != 0 {
-				if why := whyNoHMEM(); why != nil {
+				if why := hmem.Check(); why != nil {
 					text += ": " + why.Error()
 				}
 			}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/weft/weft/hmem"
 	"github.com/weft/weft/internal/engine"
 	"github.com/weft/weft/internal/hook"
 	"github.com/weft/weft/internal/mem"
@@ -26,6 +27,8 @@ type MR struct {
 // MRAttr describes memory to register (struct fi_mr_attr).
 type MRAttr struct {
 	IOV [][]byte // which peers see as one run of bytes
+	// Device is in place of IOV, with [CapHMEM]. Atomics on it are refused.
+	Device hmem.Buffer
 	// Access is what peers may do: FlagRemoteRead and FlagRemoteWrite. The flags of
 	// local access are accepted, and mean nothing.
 	Access Flags
@@ -41,8 +44,11 @@ func (d *Domain) Register(buf []byte, access Flags, key uint64) (*MR, error) {
 	return d.RegisterAttr(MRAttr{IOV: [][]byte{buf}, Access: access, Key: key})
 }
 
-// RegisterAttr opens several buffers as one region (fi_mr_regv, fi_mr_regattr).
+// RegisterAttr opens several buffers, or device memory, as one region (fi_mr_regv, fi_mr_regattr).
 func (d *Domain) RegisterAttr(attr MRAttr) (*MR, error) {
+	if attr.Device.Len() > 0 {
+		return d.registerDevice(attr)
+	}
 	if len(attr.IOV) > iovLimit {
 		return nil, errorf("mr_reg", EINVAL, "the vector has %d entries, and the limit is %d", len(attr.IOV), iovLimit)
 	}
@@ -79,7 +85,7 @@ func (d *Domain) register(op string, region *engine.Region, access Flags) (*MR, 
 		return nil, err
 	}
 	mode := d.info.Domain.MRMode
-	if mode&(MRBasic|MRVirtAddr) != 0 && len(region.Parts) > 0 {
+	if d.namesByAddress() && len(region.Parts) > 0 {
 		region.Base = uint64(mem.Address(region.Parts[0]))
 	}
 	// Memory that no peer may reach takes no key, so that all of it may ask for the same.
@@ -91,6 +97,9 @@ func (d *Domain) register(op string, region *engine.Region, access Flags) (*MR, 
 	}
 	return &MR{domain: d, region: region, watch: d.hooks.Opened("region")}, nil
 }
+
+// namesByAddress reports whether peers give a virtual address, not an offset.
+func (d *Domain) namesByAddress() bool { return d.info.Domain.MRMode&(MRBasic|MRVirtAddr) != 0 }
 
 func (d *Domain) addRegion(op string, region *engine.Region, keyed bool) error {
 	err := d.regions.Add(region, keyed)

@@ -1,7 +1,6 @@
 package ofi
 
 import (
-	"errors"
 	"math"
 	"slices"
 	"strings"
@@ -53,11 +52,6 @@ const (
 	unlimited = math.MaxInt32
 )
 
-// whyNoHMEM says why device memory cannot be used, or returns nil if it can.
-func whyNoHMEM() error {
-	return errors.New("this program has no support for device memory")
-}
-
 // offerer is a provider, or several that work as one, as discovery sees it.
 type offerer struct {
 	name    string // as transport.Select takes it
@@ -74,10 +68,11 @@ func (o offerer) has(t EPType) bool { return slices.Contains(o.types, t) }
 
 var everyEPType = []EPType{EPRDM, EPMsg, EPDgram}
 
-// offerers returns every provider in this program, fastest first.
-func offerers() []offerer {
+// offerers returns every provider in this program, fastest first. f only chooses
+// among those that are found at run time.
+func offerers(f transport.Filter) []offerer {
 	var all []offerer
-	for _, p := range transport.Providers() {
+	for _, p := range transport.Discover(f) {
 		if p.Name == rxd.Name { // the name "udp" selects both
 			all = append(all, udpOfferer())
 		}

@@ -1,9 +1,9 @@
-//go:build !static
+//go:build !weft_static
 
 package main
 
 // These load a C library at run time, so they make the program depend on the
-// system's loader. The tag static leaves them out.
+// system's loader. The tag weft_static leaves them out.
 import (
 	_ "github.com/weft/weft/hmem/cuda"
 )

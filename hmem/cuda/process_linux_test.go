@@ -101,12 +101,20 @@ func twoProcesses(tb testing.TB, provider string, first, second func(*side)) {
 	s.meet()
 }
 
-// onEachProvider is twoProcesses on every provider that works here.
-func onEachProvider(t *testing.T, first, second func(*side)) {
+// providers lists those that work here.
+func providers() (names []string) {
 	for _, p := range transport.Providers() {
 		if p.Usable == nil || p.Usable() == nil {
-			t.Run(p.Name, func(t *testing.T) { twoProcesses(t, p.Name, first, second) })
+			names = append(names, p.Name)
 		}
+	}
+	return names
+}
+
+// onEachProvider is twoProcesses on each of them.
+func onEachProvider(t *testing.T, first, second func(*side)) {
+	for _, name := range providers() {
+		t.Run(name, func(t *testing.T) { twoProcesses(t, name, first, second) })
 	}
 }
 

@@ -30,6 +30,12 @@ type Provider struct {
 	// the port was the kernel's choice and the error wraps EADDRINUSE, the node
 	// tries another.
 	Open func(*Node) (Driver, error)
+
+	// Find and Present are for a link over another library, whose providers are
+	// known only at run time. Find returns the row for a name that the table lacks,
+	// usable or not. Present lists the names that discovery shows unasked.
+	Find    func(name string) (Provider, bool)
+	Present func() []string
 }
 
 // Driver is a Provider at work for one Node. It hands the Conns that it accepts
@@ -71,7 +77,7 @@ func Register(p Provider) {
 	table.Lock()
 	defer table.Unlock()
 	table.rows = append(table.rows, p)
-	slices.SortStableFunc(table.rows, func(a, b Provider) int { return cmp.Compare(a.Rank, b.Rank) })
+	slices.SortStableFunc(table.rows, byRank)
 }
 
 // Providers returns the provider table, best first.
@@ -80,6 +86,33 @@ func Providers() []Provider {
 	defer table.Unlock()
 	return slices.Clone(table.rows)
 }
+
+// Discover returns the table with the rows that are found at run time: those that
+// f asks for, or else those that are present.
+func Discover(f Filter) []Provider { return discover(f, true) }
+
+func discover(f Filter, unasked bool) []Provider {
+	rows := Providers()
+	for _, p := range Providers() {
+		var names []string
+		switch {
+		case p.Find == nil:
+		case len(f.Names) > 0 && !f.Exclude:
+			names = f.Names
+		case unasked && f.Allows(p.Name):
+			names = p.Present()
+		}
+		for _, name := range names {
+			if found, ok := p.Find(name); ok && !slices.ContainsFunc(rows, func(r Provider) bool { return r.Name == found.Name }) {
+				rows = append(rows, found)
+			}
+		}
+	}
+	slices.SortStableFunc(rows, byRank)
+	return rows
+}
+
+func byRank(a, b Provider) int { return cmp.Compare(a.Rank, b.Rank) }
 
 // Filter is a parsed value of FI_PROVIDER. The zero Filter allows everything.
 type Filter struct {
@@ -123,7 +156,7 @@ func Select(s string) ([]Provider, error) {
 	named := len(f.Names) > 0 && !f.Exclude
 	var chosen []Provider
 	var known []string
-	for _, p := range Providers() {
+	for _, p := range discover(f, false) {
 		known = append(known, p.Name)
 		if f.Allows(p.Name, p.Aliases...) && (named || p.Default) {
 			chosen = append(chosen, p)
