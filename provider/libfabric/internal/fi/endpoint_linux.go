@@ -1,0 +1,145 @@
+//go:build amd64 || arm64
+
+package fi
+
+import (
+	"fmt"
+	"unsafe"
+
+	"github.com/weft/weft/internal/fault"
+)
+
+// The limits of a packet. The longest trades calls against the memory that each
+// posted receive holds.
+const (
+	MinPacket = 256
+	MaxPacket = 64 << 10
+)
+
+// MaxName bounds the name of an endpoint.
+const MaxName = 512
+
+// Endpoint is an FI_EP_RDM endpoint with all that it needs. Its calls never overlap.
+type Endpoint struct {
+	Offer      *Offer
+	Name       []byte
+	PacketSize int
+
+	fabric, domain, av, cq, ep *object
+	prefix, injectSize         int
+	pool
+	queue
+}
+
+// Address is an entry of the address vector.
+type Address uintptr
+
+// Open opens an endpoint that keeps that many receives posted.
+func Open(o *Offer, receives int) (*Endpoint, error) {
+	i := o.info
+	e := &Endpoint{Offer: o, PacketSize: int(min(i.ep.maxMsgSize, MaxPacket)), injectSize: int(min(i.tx.injectSize, MaxPacket))}
+	if i.mode&modePrefix != 0 {
+		e.prefix = int(i.ep.prefixSize)
+	}
+	if e.PacketSize < MinPacket {
+		return nil, fmt.Errorf("its messages hold %d bytes, and the link needs %d", e.PacketSize, MinPacket)
+	}
+	if e.recv, e.send, e.inject = fiRecv, fiSend, fiInject; o.tagged {
+		e.recv, e.send, e.inject = fiTRecv, fiTSend, fiTInject
+	}
+	err := e.open()
+	if err == nil {
+		e.Widen(receives)
+		err = e.post()
+	}
+	if err != nil {
+		e.Close()
+		return nil, err
+	}
+	return e, nil
+}
+
+func (e *Endpoint) open() error {
+	defer keepSignals()()
+	i := e.Offer.info
+	cq, av := cqAttr{format: formatTagged}, avAttr{kind: i.domain.avType}
+	name, length := new([MaxName]byte), uintptr(MaxName)
+	for _, step := range []func() error{
+		func() error {
+			return status("fi_fabric", call(library.fabric, uintptr(unsafe.Pointer(i.fabric)), uintptr(unsafe.Pointer(&e.fabric)), 0))
+		},
+		func() error { return e.fabric.open(fiDomain, unsafe.Pointer(i), &e.domain) },
+		func() error { return e.domain.open(fiAVOpen, unsafe.Pointer(&av), &e.av) },
+		func() error { return e.domain.open(fiCQOpen, unsafe.Pointer(&cq), &e.cq) },
+		func() error { return e.domain.open(fiEndpoint, unsafe.Pointer(i), &e.ep) },
+		func() error { return e.ep.call(fiBind, e.av.address(), 0) },
+		func() error { return e.ep.call(fiBind, e.cq.address(), capSend|capRecv) },
+		func() error { return e.ep.call(fiControl, commandEnable, 0) },
+		func() error {
+			return e.ep.call(fiGetName, uintptr(unsafe.Pointer(name)), uintptr(unsafe.Pointer(&length)))
+		},
+	} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	e.Name = name[:min(length, MaxName)]
+	return nil
+}
+
+// open sets *child only if it succeeds, since a provider may leave a stale pointer.
+func (o *object) open(m method, attr unsafe.Pointer, child **object) error {
+	var opened uintptr
+	err := o.call(m, uintptr(attr), uintptr(unsafe.Pointer(&opened)), 0)
+	if err == nil {
+		*child = pointer[object](opened)
+	}
+	return err
+}
+
+// Insert returns the address of the endpoint with that name.
+func (e *Endpoint) Insert(name []byte) (Address, error) {
+	if len(name) > MaxName || len(name) != len(e.Name) && e.Offer.info.addrFormat != formatString {
+		return 0, fmt.Errorf("%w: the peer's name on the fabric has %d bytes, and ours %d", fault.Refused, len(name), len(e.Name))
+	}
+	defer keepSignals()()
+	var padded [MaxName + 1]byte // a provider reads as much as it expects
+	copy(padded[:], name)
+	address := anyAddress
+	result := call(e.av.function(fiAVInsert), e.av.address(), uintptr(unsafe.Pointer(&padded)), 1, uintptr(unsafe.Pointer(&address)), 0, 0)
+	if int32(result) == 0 || int32(result) > 0 && address == anyAddress {
+		return 0, fmt.Errorf("%s did not take the peer's name", fiAVInsert.name)
+	}
+	return Address(address), status(fiAVInsert.name, result)
+}
+
+// Remove forgets an address that has no sends in flight.
+func (e *Endpoint) Remove(a Address) {
+	_ = e.av.call(fiAVRemove, uintptr(unsafe.Pointer(&a)), 1, 0) // some providers cannot
+}
+
+// Close frees the endpoint, and its Buffers.
+func (e *Endpoint) Close() {
+	defer keepSignals()()
+	var order []*object
+	for _, s := range e.slabs {
+		order = append(order, s.region)
+	}
+	// Receives are posted in the regions until the endpoint has gone, but a region
+	// that is bound to it must go first.
+	if e.Offer.info.domain.regModes&regEndpoint != 0 {
+		order = append(order, e.ep)
+	} else {
+		order = append([]*object{e.ep}, order...)
+	}
+	closed := true
+	for _, o := range append(order, e.cq, e.av, e.domain, e.fabric) {
+		if o != nil && o.call(fiClose) != nil {
+			closed = false
+		}
+	}
+	if closed { // or the device may still write there
+		e.unmap()
+	}
+	*e = Endpoint{Offer: e.Offer}
+}

@@ -1,0 +1,162 @@
+//go:build amd64 || arm64
+
+package fi
+
+import (
+	"errors"
+	"fmt"
+	"unsafe"
+
+	"github.com/ebitengine/purego"
+)
+
+// ErrBusy says that the provider has no room now.
+var ErrBusy = errors.New("the provider is busy")
+
+// queue is the state of the data path, which allocates nothing.
+type queue struct {
+	recv, send, inject method
+	posted, wanted     int
+	args               [8]uintptr
+	entries            [16]entry
+	arrivals           [16]Arrival
+}
+
+// Arrival is a packet of Len bytes. Its Buffer is the caller's, until Release.
+type Arrival struct {
+	*Buffer
+	Len int
+}
+
+// invoke calls a method that returns a count, with no pointer into Go's memory but
+// the Endpoint's own.
+func (q *queue) invoke(o *object, m method, args ...uintptr) int {
+	q.args[0] = o.address()
+	n := copy(q.args[1:], args)
+	result, _, _ := purego.SyscallN(o.function(m), q.args[:1+n]...)
+	return int(result)
+}
+
+func failure(m method, result int) error {
+	if Errno(-result) == errAgain {
+		return ErrBusy
+	}
+	return fmt.Errorf("%s: %w", m.name, Errno(-result))
+}
+
+// Send sends the first n bytes of b, which it takes back whatever happens. If it
+// returns no error, b.Done is told of the end, perhaps before it returns.
+func (e *Endpoint) Send(b *Buffer, n int, to Address) error {
+	length := uintptr(e.prefix + n)
+	m, result := e.send, 0
+	switch {
+	case n <= e.injectSize:
+		m = e.inject
+		result = e.invoke(e.ep, m, b.start, length, uintptr(to), 0) // the last is a tag, or ignored
+	case e.Offer.tagged:
+		result = e.invoke(e.ep, m, b.start, length, b.descriptor, uintptr(to), 0, uintptr(unsafe.Pointer(b.context)))
+	default:
+		result = e.invoke(e.ep, m, b.start, length, b.descriptor, uintptr(to), uintptr(unsafe.Pointer(b.context)))
+	}
+	if result < 0 {
+		e.Release(b)
+		return failure(m, result)
+	}
+	if b.sending = true; n <= e.injectSize {
+		e.sent(b, nil)
+	}
+	return nil
+}
+
+func (e *Endpoint) sent(b *Buffer, err error) {
+	done := b.Done
+	if e.Release(b); done != nil {
+		done.Sent(err)
+	}
+}
+
+// Widen keeps n more receives posted, as far as the provider has room.
+func (e *Endpoint) Widen(n int) {
+	e.wanted = int(min(uint64(e.wanted+n), max(e.Offer.info.rx.size, 1)))
+}
+
+// post tops the receives up. It fails only if none is left.
+func (e *Endpoint) post() error {
+	for e.posted < e.wanted {
+		err := e.postOne()
+		if errors.Is(err, ErrBusy) || err != nil && e.posted > 0 {
+			break
+		}
+		if err != nil {
+			return err
+		}
+		e.posted++
+	}
+	return nil
+}
+
+func (e *Endpoint) postOne() error {
+	b, err := e.Take()
+	if err != nil {
+		return err
+	}
+	length, context := uintptr(e.prefix+e.PacketSize), uintptr(unsafe.Pointer(b.context))
+	var result int
+	if e.Offer.tagged {
+		result = e.invoke(e.ep, e.recv, b.start, length, b.descriptor, anyAddress, 0, 0, context)
+	} else {
+		result = e.invoke(e.ep, e.recv, b.start, length, b.descriptor, anyAddress, context)
+	}
+	if result < 0 {
+		e.Release(b)
+		return failure(e.recv, result)
+	}
+	return nil
+}
+
+// Poll drives the provider. It returns a batch of packets, in any order and valid
+// until the next Poll, and whether anything ended. An error is the endpoint's end.
+func (e *Endpoint) Poll() (arrivals []Arrival, moved bool, err error) {
+	if err := e.post(); err != nil {
+		return nil, false, err
+	}
+	n := e.invoke(e.cq, fiCQRead, uintptr(unsafe.Pointer(&e.entries)), uintptr(len(e.entries)))
+	switch {
+	case n == 0 || Errno(-n) == errAgain:
+		return nil, false, nil
+	case Errno(-n) == errAvailable:
+		e.readError()
+		return nil, true, nil
+	case n < 0:
+		return nil, false, failure(fiCQRead, n)
+	}
+	arrivals = e.arrivals[:0]
+	for i := range e.entries[:n] {
+		c := &e.entries[i]
+		if c.context == nil { // of an inject
+			continue
+		}
+		if b := e.buffers[c.context.index]; b.sending {
+			e.sent(b, nil)
+		} else {
+			e.posted--
+			arrivals = append(arrivals, Arrival{b, min(max(int(c.length)-e.prefix, 0), e.PacketSize)})
+		}
+	}
+	return arrivals, true, nil
+}
+
+// readError takes a failed operation. That of a receive or an inject names no
+// peer, which learns of its loss by other means.
+func (e *Endpoint) readError() {
+	var c errorEntry
+	if e.cq.call(fiCQReadErr, uintptr(unsafe.Pointer(&c)), 0) != nil || c.context == nil {
+		return
+	}
+	if b := e.buffers[c.context.index]; b.sending {
+		e.sent(b, fmt.Errorf("%s: %w (the provider's own code is %d)", e.send.name, Errno(max(c.code, -c.code)), c.providerCode))
+	} else {
+		e.posted--
+		e.Release(b)
+	}
+}

@@ -1,0 +1,3 @@
+// Package fitest chooses the providers that tests run over, and builds one that is
+// as strict as the vendors' are.
+package fitest

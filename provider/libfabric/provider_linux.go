@@ -1,0 +1,172 @@
+//go:build amd64 || arm64
+
+package libfabric
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/weft/weft/internal/admit"
+	"github.com/weft/weft/internal/fault"
+	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/transport"
+	"github.com/weft/weft/provider/libfabric/internal/fi"
+	"github.com/weft/weft/provider/libfabric/internal/port"
+)
+
+const (
+	linkName = "libfabric"
+	prefix   = linkName + ":"
+)
+
+// vendors are the providers that go by their own names, since Weft has no others.
+var vendors = []string{"cxi", "efa", "gni", "mxm", "opx", "psm", "psm2", "psm3", "ucx", "usnic"}
+
+// local are the providers that reach this host alone.
+var local = []string{"shm", "sm2"}
+
+func init() {
+	p := row(linkName, "")
+	p.Rank = 90 // it may be no more than libfabric's tcp
+	p.Find, p.Present = find, present
+	transport.Register(p)
+}
+
+// row describes the link over the provider beneath, or with none over the best.
+func row(name, beneath string) transport.Provider {
+	return transport.Provider{
+		Name: name, Rank: 30, Local: slices.Contains(local, beneath),
+		Usable: func() error {
+			_, err := offers(beneath)
+			return err
+		},
+		Open: func(n *transport.Node) (transport.Driver, error) { return open(n, name, beneath) },
+	}
+}
+
+func find(name string) (transport.Provider, bool) {
+	beneath, prefixed := strings.CutPrefix(name, prefix)
+	if slices.Contains(vendors, beneath) {
+		p := row(beneath, beneath)
+		p.Aliases = []string{prefix + beneath}
+		return p, true
+	}
+	return row(name, beneath), prefixed && beneath != ""
+}
+
+func present() []string {
+	return slices.DeleteFunc(slices.Clone(vendors), func(name string) bool {
+		_, err := offers(name)
+		return err != nil
+	})
+}
+
+// offers returns those of one provider, in one arrangement of layers.
+func offers(beneath string) ([]*fi.Offer, error) {
+	all, err := fi.Offers(beneath)
+	if err != nil {
+		return nil, err
+	}
+	if beneath == "" {
+		remote := slices.IndexFunc(all, func(o *fi.Offer) bool { return !slices.Contains(local, o.Core()) })
+		return offers(all[max(remote, 0)].Core())
+	}
+	return slices.DeleteFunc(slices.Clone(all), func(o *fi.Offer) bool { return o.Provider != all[0].Provider }), nil
+}
+
+// nearest returns the offer for a peer that reached us at ip. So a provider that
+// runs over IP listens where the endpoint does.
+func nearest(offers []*fi.Offer, ip netip.Addr) *fi.Offer {
+	distance := func(o *fi.Offer) int {
+		alike := o.Source.IsLoopback() == ip.IsLoopback()
+		return slices.Index([]bool{o.Source == ip, alike && o.Source.Is4() == ip.Is4(), alike, true}, true)
+	}
+	return slices.MinFunc(offers, func(a, b *fi.Offer) int { return cmp.Compare(distance(a), distance(b)) })
+}
+
+type driver struct {
+	node   *transport.Node
+	name   string
+	local  bool
+	offers []*fi.Offer
+	ctx    context.Context // ends at Close
+	cancel context.CancelFunc
+
+	mu    sync.Mutex
+	ports map[*fi.Offer]*port.Port // opened on first use
+}
+
+func open(n *transport.Node, name, beneath string) (transport.Driver, error) {
+	found, err := offers(beneath)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", transport.ErrUnsuited, err)
+	}
+	d := &driver{node: n, name: name, local: slices.Contains(local, found[0].Core()), offers: found, ports: make(map[*fi.Offer]*port.Port)}
+	d.ctx, d.cancel = context.WithCancel(context.Background())
+	return d, nil
+}
+
+func (d *driver) Dial(ctx context.Context, to transport.Target) (link.Conn, link.Hello, error) {
+	s, err := d.node.Knock(ctx, to, transport.Knock{Provider: d.name})
+	if err != nil {
+		return nil, link.Hello{}, err
+	}
+	c, err := d.connect(ctx, s, true)
+	return c, s.Peer, err
+}
+
+func (d *driver) Take(s *admit.Session) (link.Conn, error) {
+	ctx, cancel := context.WithTimeout(d.ctx, d.node.Config().PeerTimeout)
+	defer cancel()
+	return d.connect(ctx, s, false)
+}
+
+func (d *driver) connect(ctx context.Context, s *admit.Session, dialler bool) (link.Conn, error) {
+	ipOf := func(a net.Addr) netip.Addr { return a.(*net.TCPAddr).AddrPort().Addr().Unmap().WithZone("") }
+	ours, theirs := ipOf(s.Conn.LocalAddr()), ipOf(s.Conn.RemoteAddr())
+	if d.local && ours != theirs && !theirs.IsLoopback() {
+		s.Conn.Close()
+		return nil, fmt.Errorf("%w: it reaches this host alone", transport.ErrUnsuited)
+	}
+	p, err := d.port(nearest(d.offers, ours))
+	if err != nil {
+		s.Conn.Close()
+		return nil, err
+	}
+	defer p.Release()
+	return p.Connect(ctx, port.Config{Conn: s.Conn.(*net.TCPConn), Path: d.name, Dialler: dialler, Timeout: d.node.Config().PeerTimeout})
+}
+
+// port opens o's Port for the caller, and keeps it open between peers.
+func (d *driver) port(o *fi.Offer) (*port.Port, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.ctx.Err() != nil {
+		return nil, fault.Closed
+	}
+	if d.ports[o] == nil {
+		p, err := port.Open(o)
+		if err != nil {
+			return nil, fmt.Errorf("%w: %w", transport.ErrUnsuited, err)
+		}
+		d.ports[o] = p
+	}
+	return port.Open(o)
+}
+
+func (d *driver) Close() error {
+	d.cancel()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, p := range d.ports {
+		p.Release()
+	}
+	clear(d.ports)
+	return nil
+}
