@@ -47,7 +47,11 @@ func (e *Engine) Attach(conn link.Conn, hello link.Hello, dialled *Peer, data []
 	}
 	s.hello, s.remote = hello, remote
 	s.hello.From = remote.context
-	s.hearPredecessors()
+	if e.revive { // a Welcome from the last holder of the address would displace s
+		for _, other := range s.earlier(func(o *Session) bool { return o.hello.Name == hello.Name && o.hello.ID != hello.ID }) {
+			other.evict()
+		}
+	}
 	decides := cmp.Or(bytes.Compare(e.self.id[:], remote.id[:]), cmp.Compare(e.self.context, remote.context)) <= 0
 	if hello.Purpose == link.Connected {
 		decides = dialled == nil
@@ -92,21 +96,14 @@ func (e *Engine) newSession(conn link.Conn, dialled *Peer) *Session {
 	return s
 }
 
-// hearPredecessors takes in the connections that came earlier from other
-// incarnations at s's address. A Welcome that lay unread on one would displace s.
-func (s *Session) hearPredecessors() {
-	if !s.engine.revive {
-		return
-	}
-	var earlier []*Session
-	for n := s.engine.greeting.head; n != nil; n = n.next {
-		if h := &n.item.hello; h.Name == s.hello.Name && h.ID != s.hello.ID {
-			earlier = append(earlier, n.item)
+// earlier lists the chosen sessions that came before s and still wait for a Welcome.
+func (s *Session) earlier(chosen func(*Session) bool) (list []*Session) {
+	for n := s.engine.greeting.head; n != nil && n.item != s; n = n.next {
+		if chosen(n.item) {
+			list = append(list, n.item)
 		}
 	}
-	for _, other := range earlier {
-		other.evict()
-	}
+	return list
 }
 
 // wasDialled reports whether a Peer still waits for this connection.
@@ -144,6 +141,10 @@ func (s *Session) onGreeting(kind wire.Kind, frame []byte) error {
 	case kind == wire.KindRefuse:
 		return errDuplicate
 	}
+	// An earlier connection may hold an earlier Welcome, and the messages after it.
+	for _, other := range s.earlier(func(other *Session) bool { return other.remote == s.remote }) {
+		other.hear()
+	}
 	s.engine.sessions[s.remote].evict()
 	s.adopt(slices.Clone(c.Payload))
 	return nil
@@ -151,13 +152,18 @@ func (s *Session) onGreeting(kind wire.Kind, frame []byte) error {
 
 // evict ends a session that the peer has left, after taking in what it had sent.
 func (s *Session) evict() {
-	if s == nil {
-		return
+	if s != nil {
+		s.hear()
+		s.end(errReplaced)
 	}
+}
+
+// hear takes in what has arrived, out of the Driver's turn.
+func (s *Session) hear() {
 	for i := 0; i < 1<<16 && s.Poll(true); i++ {
 		continue
 	}
-	s.end(errReplaced)
+	s.stir()
 }
 
 // adopt makes a welcomed connection some Peer's.

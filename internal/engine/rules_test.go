@@ -172,3 +172,23 @@ func TestAnEndedProcessNeverDisplacesItsSuccessor(t *testing.T) {
 		}
 	})
 }
+
+func TestALaterConnectionNeverOvertakesABrokenOne(t *testing.T) {
+	inManyOrders(t, engine.Config{Revive: true}, func(s *scene) {
+		s.b.Pause(true)
+		p := s.a.Peer("b")
+		send := s.post(p, engine.Send, 0, 1)
+		if s.run(); send.Err != nil { // it needs b's Welcome, or room
+			return
+		}
+		sim.Break(p.Conn())
+		s.run()
+		second := s.post(p, engine.Send, engine.Delivered, 2)
+		s.run()
+		s.b.Pause(false)
+		s.run()
+		if first := s.b.Queue.Peek(wire.Tagged, nil, 0, 0); second.Err != nil || first == nil || first.Len != 1 {
+			t.Errorf("the second send ended with %v, and the first message is %+v", second.Err, first)
+		}
+	})
+}

@@ -128,13 +128,14 @@ func (s *Session) landed(op *Op, err error) {
 // the memory.
 func (op *Op) halt(err error) error {
 	op.place.leave()
-	if op.state == landing {
+	switch op.state {
+	case landing:
 		s := op.session
 		delete(s.landings, op.transfer)
 		if s.landing == op {
 			s.landing = nil
 		}
-	} else if op.state == streaming {
+	case streaming:
 		op.session.spare(op)
 	}
 	op.state = idle
