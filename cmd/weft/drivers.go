@@ -6,4 +6,5 @@ package main
 // system's loader. The tag weft_static leaves them out.
 import (
 	_ "github.com/weft/weft/hmem/cuda"
+	_ "github.com/weft/weft/provider/verbs"
 )

@@ -33,7 +33,7 @@ func (op *Op) prepareAtomic() error {
 
 // startAccess starts a write, read or atomic, and reports whether it could.
 func (s *Session) startAccess(op *Op) bool {
-	if s.mapped != nil && s.startMapped(op) {
+	if s.mapped != nil && s.startMapped(op) || s.leases != nil && s.startLeased(op) {
 		return true
 	}
 	a := wire.Access{Key: op.Key, Address: op.Address, Len: op.Len}
@@ -75,7 +75,7 @@ func (s *Session) startAccess(op *Op) bool {
 		return true
 	}
 	if streamed && op.Kind == Write {
-		if payload = s.offer(op); len(payload) > 0 {
+		if payload = s.offer(op, wire.AccessSize); len(payload) > 0 {
 			a.Flags |= wire.Pullable
 		}
 	}

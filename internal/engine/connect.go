@@ -88,6 +88,7 @@ func (e *Engine) newSession(conn link.Conn, dialled *Peer) *Session {
 		return nil
 	}
 	s.puller, _ = conn.(link.Puller)
+	s.mover, _ = conn.(link.Mover)
 	s.sharer, _ = conn.(link.Sharer)
 	s.gateway, _ = conn.(link.Gateway)
 	s.eagerLimit = min(e.eagerLimit, s.traits.MaxFrame-128)
@@ -214,7 +215,7 @@ func (s *Session) abandon(err error) {
 	for _, op := range inOrder(s.serving) {
 		delete(s.serving, op.order)
 		if op.offered {
-			s.puller.Retract()
+			s.retract(op)
 		}
 		_ = op.halt(nil) // nobody is left to tell
 		op.Free()
@@ -228,6 +229,9 @@ func (s *Session) abandon(err error) {
 	slices.SortFunc(receives, func(a, b *Op) int { return cmp.Compare(a.order, b.order) })
 	for _, op := range receives {
 		op.queue.enter(op)
+	}
+	for r := range s.grants {
+		s.endGrant(r)
 	}
 	for key := range s.mapped {
 		s.unmap(key)
@@ -267,6 +271,7 @@ func (s *Session) end(cause error) {
 	s.watcher.Forget()
 	s.conn.Close()
 	s.conn, s.puller, s.sharer, s.gateway, s.watcher, s.backlog = nil, nil, nil, nil, nil, nil
+	s.mover, s.leases = nil, nil
 	switch {
 	case p != nil:
 		p.last = nil

@@ -158,7 +158,7 @@ func (s *Session) started() []*Op {
 			ops = append(ops, n.item)
 		}
 	}
-	return ops
+	return s.leased.appendTo(ops)
 }
 
 // Close closes every peer with err, and takes no new ones. The caller closes

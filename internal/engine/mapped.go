@@ -35,6 +35,9 @@ func (s *Session) share(r *Region) {
 }
 
 func (s *Session) onMap(c *wire.Control) error {
+	if s.mover != nil {
+		return s.onLease(c)
+	}
 	if s.sharer == nil || len(s.mapped) >= maxMapped {
 		return violation("it offered a mapping that this link cannot take")
 	}
@@ -50,6 +53,7 @@ func (s *Session) onMap(c *wire.Control) error {
 }
 
 func (s *Session) unmap(key uint64) {
+	delete(s.leases, key)
 	m := s.mapped[key]
 	if m == nil {
 		return

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"github.com/weft/weft/internal/atomics"
+	"github.com/weft/weft/internal/link"
 	"github.com/weft/weft/internal/mem"
 	"github.com/weft/weft/internal/wire"
 )
@@ -123,7 +124,10 @@ type Extra struct {
 	transfer uint64   // the id under which bytes stream
 	off, end int64    // the bytes of Buffer that have yet to move
 	streamed bool     // an access that takes several steps
-	offered  bool     // the peer may pull its bytes
+	unleased bool     // a lease failed it, so it goes by frames
+	loan     link.Loan
+	move     link.Move
+	offered  bool // the peer may pull its bytes
 	vector   mem.Vector
 	copied   []byte // an injected Op's own bytes, or the ticket of an access
 }
@@ -139,6 +143,7 @@ const (
 	streaming       // hands its bytes to the link
 	landing         // takes its bytes from the link
 	pulling         // copies its bytes from the sender
+	moving          // an adapter copies its bytes
 	copying         // copies its bytes to or from a mapped region
 )
 

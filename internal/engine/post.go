@@ -122,7 +122,7 @@ func (s *Session) finish(op *Op, err error) {
 		s.streamed--
 	}
 	if op.offered && err != nil {
-		s.puller.Retract()
+		s.retract(op)
 	}
 	op.complete(op.halt(err))
 }

@@ -10,7 +10,11 @@ import (
 // ticket, and a Read is answered by an Offer. If the pull fails, they stream.
 
 // offer returns a ticket for op's bytes, valid until the next call, or nothing.
-func (s *Session) offer(op *Op) []byte {
+// header is as in lend.
+func (s *Session) offer(op *Op, header int) []byte {
+	if s.mover != nil {
+		return s.lend(op, header)
+	}
 	if s.puller == nil || op.Buffer.Far == nil {
 		return nil
 	}
@@ -29,7 +33,7 @@ func (op *Op) narrow() bool {
 // pullWrite starts on a peer's Write that came with a ticket.
 func (s *Session) pullWrite(op *Op, ticket []byte) error {
 	put(&s.serving, op.order, op)
-	if s.puller == nil || len(ticket) > link.MaxTicket || op.Len == 0 {
+	if !s.pulls() || len(ticket) > link.MaxTicket || op.Len == 0 {
 		return violation("its write has a ticket that this link cannot take")
 	}
 	if op.copied = append(op.copied, ticket...); op.narrow() {
@@ -53,10 +57,10 @@ func (s *Session) streamWrite(op *Op) {
 
 // offerRead lets the peer pull what it asked to read, and reports whether it could.
 func (s *Session) offerRead(op *Op) bool {
-	if s.puller == nil || op.Region.Device == nil || !op.narrow() {
+	if s.mover == nil && (s.puller == nil || op.Region.Device == nil) || !op.narrow() {
 		return false
 	}
-	ticket := s.offer(op)
+	ticket := s.offer(op, 0)
 	if op.offered = len(ticket) > 0; op.offered {
 		s.send(&wire.Control{Kind: wire.KindOffer, Words: [3]uint64{op.order}, Payload: ticket})
 	}
@@ -68,7 +72,7 @@ func (s *Session) onOffer(seq uint64, ticket []byte) error {
 	if op == nil {
 		return nil // withdrawn
 	}
-	if op.Kind != Read || op.state != landing || op.off != 0 || s.puller == nil || len(ticket) > link.MaxTicket {
+	if op.Kind != Read || op.state != landing || op.off != 0 || !s.pulls() || len(ticket) > link.MaxTicket {
 		return violation("it offered bytes for request %d, which cannot pull them", seq)
 	}
 	_ = op.halt(nil) // nothing has landed
@@ -93,11 +97,10 @@ func (s *Session) onPulled(seq uint64, declined bool) error {
 	return nil
 }
 
-// pullAccess copies one piece of our read, or of the peer's write.
-func (s *Session) pullAccess(op *Op) int64 {
-	n := s.puller.Pull(op.Buffer, op.off, op.end, op.copied)
+// pulledAccess is pulled for our read, or the peer's write.
+func (s *Session) pulledAccess(op *Op, n int64) {
 	if op.off += n; n > 0 && op.off < op.end {
-		return n
+		return
 	}
 	op.place.leave()
 	switch {
@@ -114,5 +117,4 @@ func (s *Session) pullAccess(op *Op) int64 {
 		s.expect(op, wire.Transfer(wire.OfRead, op.order))
 		s.control(wire.KindPulled, wire.Declined, op.order)
 	}
-	return n
 }

@@ -136,6 +136,7 @@ func (e *Engine) Revoke(r *Region) {
 				}
 			}
 		}
+		s.endGrant(r)
 		if _, ok := s.shared[r]; ok {
 			delete(s.shared, r)
 			s.control(wire.KindUnmap, 0, r.Key)

@@ -25,6 +25,8 @@ func (s *Session) announce(op *Op) bool {
 	a := wire.Announce{Header: op.header(), Len: op.Len}
 	if s.puller != nil {
 		a.Ticket = s.puller.Offer(s.engine.ticket[:0], op.Buffer)
+	} else if s.mover != nil {
+		a.Ticket = s.lend(op, wire.AnnounceSize)
 	}
 	frame := s.reserve(wire.AnnounceSize + len(a.Ticket))
 	if frame == nil {
@@ -63,7 +65,7 @@ func (s *Session) fetch(m *Message, op *Op) {
 	switch {
 	case op.end == 0:
 		s.fetched(op, nil)
-	case s.puller != nil && len(m.bytes) > 0:
+	case s.pulls() && len(m.bytes) > 0:
 		s.schedule(op, pulling)
 	default:
 		s.askForStream(op)
@@ -77,19 +79,31 @@ func (s *Session) askForStream(op *Op) {
 	s.send(&wire.Control{Kind: wire.KindFetch, Words: [3]uint64{op.message.seq, s.fetches, uint64(op.end)}})
 }
 
-// pull copies one piece of a message from the sender's memory.
+// pull copies one piece of a message or an access from the peer's memory.
 func (s *Session) pull(op *Op) int64 {
-	if op.Kind != Recv {
-		return s.pullAccess(op)
+	ticket := op.copied
+	if op.Kind == Recv {
+		ticket = op.message.bytes
 	}
-	n := s.puller.Pull(op.Buffer, op.off, op.end, op.message.bytes)
-	if op.off += n; n == 0 {
+	if s.mover != nil {
+		s.startPull(op, ticket)
+		return 0
+	}
+	n := s.puller.Pull(op.Buffer, op.off, op.end, ticket)
+	s.pulled(op, n)
+	return n
+}
+
+// pulled takes note of n more bytes, or with 0 that the rest cannot be pulled.
+func (s *Session) pulled(op *Op, n int64) {
+	if op.Kind != Recv {
+		s.pulledAccess(op, n)
+	} else if op.off += n; n == 0 {
 		op.place.leave()
 		s.askForStream(op)
 	} else if op.off == op.end {
 		s.fetched(op, nil)
 	}
-	return n
 }
 
 // fetched ends a receive that has its bytes, or whose memory failed.

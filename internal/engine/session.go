@@ -52,6 +52,10 @@ type Session struct {
 	mapped   map[uint64]*mapping // the peer's regions, by key
 	recent   *mapping
 	shared   map[*Region]struct{} // ours that it has mapped
+	leases   map[uint64]*lease    // as mapped and shared, on a link.Mover
+	grants   map[*Region]*grant
+	leased   list[Op] // accesses under way by lease
+	mover    link.Mover
 	puller   link.Puller
 	sharer   link.Sharer
 	gateway  link.Gateway

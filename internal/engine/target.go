@@ -62,7 +62,9 @@ func (s *Session) onAccess(kind wire.Kind, frame []byte) error {
 	}
 	op.end = op.off + a.Len
 	op.Region.open(op)
-	s.share(op.Region)
+	if s.share(op.Region); s.mover != nil {
+		s.offerLease(op)
+	}
 	if kind == wire.KindAtomic {
 		return s.serveAtomic(op, a.Payload)
 	}
@@ -176,7 +178,7 @@ func window(values []byte, at int, run []byte) []byte {
 func (s *Session) served(op *Op, status wire.Status) {
 	delete(s.serving, op.order)
 	if op.offered && status != wire.Withdrawn {
-		s.puller.Retract()
+		s.retract(op)
 	}
 	err := op.halt(nil)
 	if status == wire.OK {

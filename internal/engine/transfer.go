@@ -128,6 +128,7 @@ func (s *Session) landed(op *Op, err error) {
 // the memory.
 func (op *Op) halt(err error) error {
 	op.place.leave()
+	op.release()
 	switch op.state {
 	case landing:
 		s := op.session

@@ -59,6 +59,9 @@ type Traits struct {
 	// and that Poll makes no system call unless ready is set. Other links must
 	// also keep Fd readable, or call wake, without being armed.
 	Memory bool
+	// Polled says that the link needs Flush, but is otherwise as one of Memory: Poll
+	// makes no system call unless ready is set, and Fd tells only after Arm.
+	Polled bool
 }
 
 // The range of Traits.MaxFrame. A peer's frame longer than the link's own

@@ -21,6 +21,12 @@ var (
 		"The rails of ofi_mrail, between commas: each an interface or an IP address of this host, after rxd@ if it is not to use tcp.")
 	EagerLimit = define("FI_OFI_RXM_EAGER_LIMIT", size, 0, "each provider's own",
 		"The longest message that is sent before its receive is posted, on every provider.")
+	VerbsIface = define("FI_VERBS_IFACE", text, "", "every one that has RDMA",
+		"The network interface whose RDMA port the verbs provider listens on.")
+	CacheCount = define("FI_MR_CACHE_MAX_COUNT", size, 4096, "4096",
+		"How many of the program's buffers may be registered with an RDMA adapter at once. With 0, all bytes are copied.")
+	CacheSize = define("FI_MR_CACHE_MAX_SIZE", size, 0, "a quarter of the host's memory, or a third of the locked-memory limit",
+		"How many bytes those buffers may hold.")
 	Budget = define("WEFT_BUDGET", size, 64<<20, "64MiB",
 		"The memory that an endpoint may hold for messages that nobody has asked for yet.")
 	PeerTimeout = define("WEFT_PEER_TIMEOUT", duration, 10*time.Second, "10s",

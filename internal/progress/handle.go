@@ -29,6 +29,7 @@ type Handle struct {
 	dirty  bool
 	gone   bool
 	memory bool
+	cheap  bool // a poll makes no system call
 	fd     int
 	events interest
 
@@ -65,7 +66,7 @@ func (g *Group) Watch(source Source) (*Handle, error) {
 	h := &Handle{source: source, group: g, events: readable}
 	wake := func() { g.poll(h, true) }
 	traits := source.Start(func() { g.Post(wake) })
-	h.fd, h.memory = traits.Fd, traits.Memory
+	h.fd, h.memory, h.cheap = traits.Fd, traits.Memory, traits.Memory || traits.Polled
 	if h.fd >= 0 {
 		if err := g.poller.add(h); err != nil {
 			return nil, err
@@ -107,14 +108,14 @@ func (g *Group) poll(h *Handle, ready bool) bool {
 // heat makes the source hot, if there is room.
 func (h *Handle) heat() bool {
 	g := h.group
-	if len(g.hot) >= maxHot || !h.memory && g.sockets >= maxHotSockets {
+	if len(g.hot) >= maxHot || !h.cheap && g.sockets >= maxHotSockets {
 		return false
 	}
 	h.hot, h.used = true, true
 	g.hot = append(g.hot, h)
-	if h.memory {
+	if h.cheap {
 		g.weight++
-		h.source.SetQuiet(true) // its descriptor stays watched, for the peer's death
+		h.source.SetQuiet(h.memory) // its descriptor stays watched, for the peer's death
 	} else {
 		g.sockets++
 		g.weight += socketWeight
@@ -131,7 +132,7 @@ func (h *Handle) unheat() {
 	h.hot = false
 	i := slices.Index(g.hot, h)
 	g.hot = slices.Delete(g.hot, i, i+1)
-	if h.memory {
+	if h.cheap {
 		g.weight--
 		h.source.SetQuiet(false)
 	} else {

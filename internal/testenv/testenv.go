@@ -25,3 +25,16 @@ func Missing(tb testing.TB, reason string) {
 	}
 	tb.Skip(reason)
 }
+
+// Adapter ends a test that needs an RDMA adapter, if why says that there is none.
+// That is a skip even in CI, except in the guest that .ci/rdma-vm starts.
+func Adapter(tb testing.TB, why error) {
+	tb.Helper()
+	switch {
+	case why == nil:
+	case os.Getenv("WEFT_TEST_GUEST") != "":
+		tb.Fatal(why)
+	default:
+		tb.Skipf("%v; .ci/rdma-vm runs a test in a guest that has a device", why)
+	}
+}

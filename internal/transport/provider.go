@@ -19,7 +19,7 @@ type Provider struct {
 	Name    string   // in lower case, as Traits.Path gives it
 	Aliases []string // other names that select it, in lower case
 	Rank    int      // the lowest is tried first: shm is 10 and tcp is 50
-	Default bool     // it is used even when it is not named
+	Default bool     // it is used even when it is not named, if it is usable
 	Local   bool     // it reaches this host alone
 	TLS     bool     // it honours Config.TLS
 
@@ -158,7 +158,7 @@ func Select(s string) ([]Provider, error) {
 	var known []string
 	for _, p := range discover(f, false) {
 		known = append(known, p.Name)
-		if f.Allows(p.Name, p.Aliases...) && (named || p.Default) {
+		if f.Allows(p.Name, p.Aliases...) && (named || p.Default && (p.Usable == nil || p.Usable() == nil)) {
 			chosen = append(chosen, p)
 		}
 	}

@@ -213,6 +213,15 @@ func idleSleeps(t *testing.T, a, b *end) {
 }
 
 func memoryTrait(t *testing.T, a, b *end) {
+	if a.Polled { // then an arrival shows to a Poll that is not told of it
+		r := flushOne(t, a)
+		for began := time.Now(); r.next == 0; runtime.Gosched() {
+			if _, err := b.Poll(r, false); err != nil || time.Since(began) > patience {
+				t.Fatalf("the frame did not arrive: %v", err)
+			}
+		}
+		return
+	}
 	if !a.Memory { // then an arrival shows without Arm
 		r := flushOne(t, a)
 		for r.next == 0 {

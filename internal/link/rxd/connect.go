@@ -95,14 +95,7 @@ func connect(ctx context.Context, cfg Config) (_ *pipe, err error) {
 	if err != nil {
 		return nil, err
 	}
-	out, in := "to dialler", "to listener"
-	if cfg.Dialler {
-		out, in = in, out
-	}
-	return newPipe(path, setup{
-		out: newHalf(m.theirs.token, cfg.Key, out), in: newHalf(m.ours.token, cfg.Key, in),
-		rtt: rtt, capacity: int(min(m.theirs.capacity, window)),
-	}, m.side, cfg.Timeout), nil
+	return newPipe(path, cfg.setup(m.ours, m.theirs, rtt), m.side, cfg.Timeout), nil
 }
 
 func addrOf(a net.Addr) netip.Addr { return a.(*net.TCPAddr).AddrPort().Addr().Unmap() }
@@ -114,15 +107,10 @@ func random() uint64 {
 }
 
 // run returns the peer's proven address, and about how long a round trip takes.
-func (m *meeting) run(dialler bool) (netip.AddrPort, time.Duration, error) {
-	b := le.AppendUint16(le.AppendUint32(le.AppendUint64(nil, m.ours.token), m.ours.capacity), m.ours.port)
-	if _, err := m.wire.Write(b); err != nil {
-		return netip.AddrPort{}, 0, err
+func (m *meeting) run(dialler bool) (to netip.AddrPort, rtt time.Duration, err error) {
+	if m.theirs, err = m.trade(m.ours); err != nil {
+		return to, 0, err
 	}
-	if _, err := io.ReadFull(m.wire, b[:offerLen]); err != nil {
-		return netip.AddrPort{}, 0, fmt.Errorf("the peer opened no UDP port: %w", err)
-	}
-	m.theirs = offer{le.Uint64(b), le.Uint32(b[8:]), le.Uint16(b[12:])}
 	if dialler {
 		return m.probe()
 	}

@@ -1,0 +1,186 @@
+package engine
+
+import (
+	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/wire"
+)
+
+// On a link.Mover, pulls follow the protocol of pull.go, but the adapter copies and
+// says when it is done.
+//
+// A region that a peer keeps coming back to is also leased to it, as a local one is
+// mapped: the peer's reads and large writes then leave this side's processor out.
+// Whatever a lease would refuse, or fails to do, goes by frames, so that errors
+// have one source.
+
+// maxLeases bounds a session's leases each way. Further regions are reached by frames.
+const maxLeases = 1024
+
+// lease is a region of the peer's that our adapter can reach.
+type lease struct {
+	base   uint64
+	size   int64
+	rights Rights
+	ticket []byte
+}
+
+// grant is a region of ours that is leased to the peer, or may come to be.
+type grant struct {
+	loan      link.Loan
+	wait, gap int // accesses until the next try, which back off while tries fail
+}
+
+// pulls reports whether the link takes tickets.
+func (s *Session) pulls() bool { return s.puller != nil || s.mover != nil }
+
+// lend returns a ticket for op's bytes, valid until the next call, or nothing.
+// header is the size of the frame that must have room to carry it.
+func (s *Session) lend(op *Op, header int) (ticket []byte) {
+	if header == 0 || s.conn.Reserve(header+link.MaxTicket) != nil {
+		ticket, op.Extend().loan = s.mover.Lend(s.engine.ticket[:0], op.Buffer, link.Terms{})
+	}
+	return ticket
+}
+
+// retract spoils the ticket of an operation that ends while the peer may be pulling.
+func (s *Session) retract(op *Op) {
+	if op.loan != nil {
+		op.loan.End(true)
+		op.loan = nil
+	} else if s.puller != nil {
+		s.puller.Retract()
+	}
+}
+
+// release ends an adapter's hold on op's buffer.
+func (op *Op) release() {
+	if op.move != nil {
+		op.move.Stop()
+		op.move = nil
+	}
+	if op.loan != nil {
+		op.loan.End(false)
+		op.loan = nil
+	}
+}
+
+// startPull hands a pull to the adapter.
+func (s *Session) startPull(op *Op, ticket []byte) {
+	if op.move = s.mover.Move(op.Buffer, op.end, ticket, 0, false, (*pullWaiter)(op)); op.move == nil {
+		s.pulled(op, 0)
+		return
+	}
+	op.place.leave()
+	op.state, s.unflushed = moving, true
+}
+
+type pullWaiter Op
+
+func (w *pullWaiter) Moved(ok bool) {
+	op := (*Op)(w)
+	if op.move = nil; ok {
+		op.session.pulled(op, op.end)
+	} else {
+		op.session.pulled(op, 0)
+	}
+}
+
+// leasable reports whether a lease would serve an access of that kind and size.
+// A write that fits a frame is as quick by frames, and there happens exactly once.
+func (s *Session) leasable(write bool, n int64) bool {
+	return n > 0 && (!write || n > int64(s.traits.MaxFrame-wire.AccessSize))
+}
+
+// offerLease leases the region of a peer's access, where that gives it no more than
+// frames would. The first access brings none, since many regions see only one.
+func (s *Session) offerLease(op *Op) {
+	e, r := s.engine, op.Region
+	if op.Kind == RemoteAtomic || op.Flags&HasData != 0 || !s.leasable(op.Kind == RemoteWrite, op.Len) ||
+		r.Events || e.events || r.Rights&RightRead == 0 || r.Rights&e.denied != 0 || len(r.Parts) > 1 {
+		return
+	}
+	g := s.grants[r]
+	switch {
+	case g == nil && len(s.grants) < maxLeases:
+		put(&s.grants, r, new(grant))
+		return
+	case g == nil || g.loan != nil && !g.loan.Spoilt():
+		return
+	case g.loan != nil:
+		g.loan.End(false)
+	case g.wait > 0:
+		g.wait--
+		return
+	}
+	var ticket []byte
+	terms := link.Terms{Standing: true, Writable: r.Rights&RightWrite != 0, Stable: r.Segment != nil}
+	if ticket, g.loan = s.mover.Lend(e.ticket[:0], op.Buffer, terms); g.loan == nil {
+		g.gap = min(2*g.gap+1, 1<<10)
+		g.wait = g.gap
+		return
+	}
+	g.gap = 0
+	s.send(&wire.Control{Kind: wire.KindMap, Code: uint8(r.Rights), Words: [3]uint64{r.Key, r.Base, uint64(r.size)}, Payload: ticket})
+}
+
+// endGrant shuts a region to the peer's adapter.
+func (s *Session) endGrant(r *Region) {
+	if g := s.grants[r]; g != nil {
+		if delete(s.grants, r); g.loan != nil {
+			g.loan.End(false)
+		}
+		if g.loan != nil || g.gap > 0 { // an earlier lease may be known
+			s.control(wire.KindUnmap, 0, r.Key)
+		}
+	}
+}
+
+func (s *Session) onLease(c *wire.Control) error {
+	key := c.Words[0]
+	if len(c.Payload) > link.MaxTicket || int64(c.Words[2]) < 0 || len(s.leases) >= maxLeases && s.leases[key] == nil {
+		return violation("it offered a lease that this link cannot take")
+	}
+	put(&s.leases, key, &lease{c.Words[1], int64(c.Words[2]), Rights(c.Code), append([]byte(nil), c.Payload...)})
+	return nil
+}
+
+// startLeased hands an access to the adapter, if it may.
+func (s *Session) startLeased(op *Op) bool {
+	l, write, need := s.leases[op.Key], op.Kind == Write, RightRead
+	if l == nil || op.Kind == Atomic || op.unleased || !s.leasable(write, op.Len) || s.state != open {
+		return false
+	}
+	if write {
+		need = RightWrite
+	}
+	off, status := locate(l.rights, need, l.base, l.size, op.Address, op.Len)
+	if status != wire.OK || s.abandoned > 0 || op.Flags&HasData != 0 ||
+		op.Flags&AfterAccess != 0 && s.requests > 0 || op.Flags&AfterSends != 0 && s.acked < s.sent {
+		return false
+	}
+	if op.Extend().move = s.mover.Move(op.Buffer, op.Len, l.ticket, off, write, (*leaseWaiter)(op)); op.move == nil {
+		return false
+	}
+	op.place.leave()
+	s.leased.push(&op.place, op)
+	s.streamed++
+	op.state, op.session, op.streamed = moving, s, true
+	s.wrote()
+	return true
+}
+
+type leaseWaiter Op
+
+func (w *leaseWaiter) Moved(ok bool) {
+	op := (*Op)(w)
+	s := op.session
+	if op.move, s.retry = nil, true; ok {
+		s.peer.count(op.Kind, op.Len)
+		s.finish(op, nil)
+		return
+	}
+	s.streamed--
+	op.place.leave()
+	op.state, op.streamed, op.unleased = queued, false, true
+	s.peer.queue.insert(&op.place, op, func(later *Op) bool { return !later.unleased }) // before whatever waits to follow it
+}

@@ -1,0 +1,45 @@
+package hmem
+
+import (
+	"errors"
+
+	"github.com/weft/weft/internal/mem"
+)
+
+// Exporter is a Device that can give its memory to a network adapter as a dma-buf.
+type Exporter interface {
+	// DMABuf returns a new descriptor for a run of whole host pages.
+	DMABuf(address uintptr, size int64) (fd int, err error)
+}
+
+// Resident returns the Span that b is a view of, unless it is other memory or was freed.
+func Resident(b mem.Buffer) (Span, bool) {
+	v, ok := b.Far.(*view)
+	if !ok || v.size == 0 || v.in.check() != nil {
+		return Span{}, false
+	}
+	return v.Span, true
+}
+
+// Home names a device.
+type Home struct {
+	Kind    Kind
+	Ordinal int
+}
+
+// Origin returns the device of s, which is not empty, and the ID of its allocation.
+func (s Span) Origin() (Home, uint64) {
+	return Home{s.in.device.vendor.kind, s.in.device.ordinal}, s.in.ID
+}
+
+// DMABuf returns a new dma-buf that holds s, and the offset of s in it.
+func (s Span) DMABuf(pageSize int) (fd int, off int64, err error) {
+	e, ok := s.in.device.Device.(Exporter)
+	if !ok {
+		return -1, 0, errors.New("the driver exports no dma-buf")
+	}
+	page := int64(pageSize)
+	off = int64(s.address) % page
+	fd, err = e.DMABuf(s.address-uintptr(off), (off+s.size+page-1)/page*page)
+	return fd, off, err
+}

@@ -1,0 +1,254 @@
+//go:build amd64 || arm64
+
+package verbs
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weft/weft/internal/fault"
+	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/rdma"
+)
+
+// conn is a link.Conn and a link.Mover.
+type conn struct {
+	qp *rdma.QP
+	cq *rdma.CQ
+	sender
+	credits int // packets that the peer has room for
+
+	inbox    *inbox
+	receives *rdma.Receives
+	stash    []rdma.Completion // taken from cq, and not yet handled
+	received uint64            // packets with data
+	unposted int               // those of them whose buffers wait in receives
+	owed     int               // credits that the peer has not been told of
+
+	broken  error // why the queue pair failed
+	err     error // what Poll reports from now on
+	polling bool
+	closed  bool
+
+	borrower
+	lender
+
+	host    *Host
+	pool    *pool
+	side    *side
+	manager *rdma.Manager
+	id      *rdma.ID
+	events  *rdma.Events
+	local   netip.Addr
+
+	// The side connection's goroutine and those that set up lanes use the rest.
+	wake   func()
+	ended  atomic.Pointer[ending]
+	ctx    context.Context // ends at Close
+	cancel context.CancelFunc
+	mu     sync.Mutex // orders setUps.Add before Close's Wait
+	setUps sync.WaitGroup
+}
+
+// ending is how the side connection ended.
+type ending struct {
+	err     error
+	packets uint64    // that the peer says have arrived
+	until   time.Time // when to stop waiting for them
+}
+
+func (c *conn) Start(wake func()) link.Traits {
+	c.wake = wake
+	go c.listen()
+	return link.Traits{Path: Name, Fd: c.events.Fd(), MaxFrame: maxFrame, Polled: true}
+}
+
+// listen serves the side connection until it ends.
+func (c *conn) listen() {
+	end := new(ending)
+	for end.err == nil {
+		kind, number, body, err := c.side.hear()
+		switch {
+		case err != nil:
+			end.err = err
+		case kind == invite:
+			end.err = c.invited(number, body)
+		case kind == shut:
+			c.shutAt.Store(number)
+			c.wake()
+		case kind == left:
+			c.leftAt.Store(number)
+		case kind == goodbye:
+			*end = ending{io.EOF, number, time.Now().Add(time.Second)}
+		default:
+			end.err = fmt.Errorf("%w: note %d on the side connection", fault.Protocol, kind)
+		}
+	}
+	c.ended.Store(end)
+	if c.ctx.Err() == nil {
+		c.wake()
+	}
+}
+
+// inBackground runs a lane's set-up, unless the link has closed. What it returns
+// cuts the set-up short, and waits for it.
+func (c *conn) inBackground(setUp func(context.Context)) (abandon func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ctx.Err() != nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(c.ctx, c.side.Timeout)
+	done := make(chan struct{})
+	c.setUps.Go(func() {
+		defer close(done)
+		defer cancel()
+		setUp(ctx)
+	})
+	return func() { cancel(); <-done }
+}
+
+func (c *conn) completions() []rdma.Completion {
+	if done := c.stash; len(done) > 0 {
+		c.stash = nil
+		return done
+	}
+	return c.cq.Poll()
+}
+
+func (c *conn) Poll(r link.Receiver, ready bool) (moved bool, err error) {
+	if c.err != nil {
+		return false, c.err
+	}
+	if ready {
+		c.events.Take(c.cq, c.borrower.cq())
+	}
+	end := c.ended.Load() // first, since what the peer sent came before it
+	done := c.completions()
+	if len(done) == 0 && c.moves == 0 && c.receives.Len() == 0 && !c.flushing && end == nil && c.broken == nil {
+		return false, nil
+	}
+	c.polling = true
+	c.err = c.handle(r, done)
+	moved = c.moves > 0 && c.err == nil && c.pollMoves() || len(done) > 0
+	if c.polling = false; c.closed {
+		c.free()
+		return moved, c.fail(net.ErrClosed)
+	}
+	if len(done) == 0 || c.receives.Len() >= repostBatch {
+		c.repost()
+	}
+	if c.flushing || c.owed >= refill {
+		moved = c.transmit() || moved
+	}
+	switch {
+	case len(done) > 0:
+	case end != nil && (c.received >= end.packets || time.Now().After(end.until)):
+		return moved, c.fail(end.err)
+	case end == nil && c.broken != nil:
+		return moved, c.fail(c.broken)
+	}
+	return moved, c.err
+}
+
+func (c *conn) fail(err error) error {
+	if c.err == nil {
+		c.err = err
+	}
+	return c.err
+}
+
+func (c *conn) breakWith(err error) {
+	if c.broken == nil {
+		c.broken = fmt.Errorf("RDMA device %s: %w", c.pool.device.Name, err)
+	}
+}
+
+func (c *conn) Arm(room bool) link.Wait {
+	if c.err != nil {
+		return link.Wait{}
+	}
+	c.repost()
+	c.transmit()
+	if s := c.open; s != nil && s.n == packetHeader && c.sent > 0 {
+		c.open = nil
+		c.pool.give(s)
+	}
+	if len(c.stash) == 0 && c.cq.Arm() {
+		c.stash = c.cq.Poll()
+	}
+	end := c.ended.Load()
+	switch {
+	case len(c.stash) > 0 || c.broken != nil && end == nil || c.moves > 0 && c.armMoves():
+		return link.Wait{}
+	case end != nil && c.received >= end.packets:
+		return link.Wait{}
+	case room && c.starved: // other links hold the segments
+		return link.Wait{After: time.Millisecond}
+	case room && c.queued.len() < maxQueued:
+		return link.Wait{}
+	case end != nil:
+		return link.Wait{After: time.Until(end.until)}
+	}
+	return link.Wait{After: link.Forever}
+}
+
+func (c *conn) Close() error {
+	if !c.closed {
+		c.closed = true
+		c.side.say(goodbye, c.delivered(), nil)
+		if !c.polling { // or the Receiver may still hold a frame
+			_ = c.fail(net.ErrClosed)
+			c.free()
+		}
+	}
+	return nil
+}
+
+func (c *conn) free() {
+	c.mu.Lock()
+	c.cancel()
+	c.mu.Unlock()
+	c.side.Conn.Close()
+	c.setUps.Wait()
+	c.closeLender()
+	c.closeBorrower()
+	c.strip()
+	if c.manager != nil {
+		c.manager.Close()
+	}
+}
+
+// patience bounds a wait for the adapter that normally takes microseconds.
+type patience struct {
+	limit time.Duration
+	began time.Time
+	polls int
+}
+
+func newPatience(limit time.Duration) patience { return patience{limit: limit} }
+
+// wait pauses between two polls, and reports whether there is time left.
+func (p *patience) wait() bool {
+	const spins = 256
+	switch p.polls++; {
+	case p.polls < spins:
+		return true
+	case p.polls == spins:
+		p.began = time.Now()
+	}
+	waited := time.Since(p.began)
+	if waited < 200*time.Microsecond {
+		runtime.Gosched()
+	} else {
+		time.Sleep(50 * time.Microsecond)
+	}
+	return waited < p.limit
+}

@@ -1,0 +1,312 @@
+//go:build amd64 || arm64
+
+package verbs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/link/tcp"
+	"github.com/weft/weft/internal/rdma"
+)
+
+// meeting makes one connection through rdma_cm. One side listens, for as long as
+// that takes, and invites the other.
+type meeting struct {
+	side    *side
+	manager *rdma.Manager
+	// equip gives an ID its queue pair, and strip closes the ID and undoes the rest.
+	equip func(*rdma.ID) error
+	strip func(*rdma.ID)
+
+	invitation
+	listeners []*rdma.ID
+}
+
+// invite listens on those of ips that it can, and tells the peer.
+func (m *meeting) invite(number uint64, ips []netip.Addr) error {
+	m.invitation = newInvitation()
+	failure := errors.New("no RDMA port to listen on")
+	for _, ip := range ips[:min(len(ips), maxAddresses)] {
+		id, err := m.manager.Bind(ip)
+		if err == nil {
+			m.listeners, err = append(m.listeners, id), id.Listen()
+		}
+		if err == nil {
+			m.to = append(m.to, id.Local())
+		} else {
+			failure = fmt.Errorf("listening on %v: %w", ip, err)
+		}
+	}
+	if len(m.to) == 0 {
+		return failure
+	}
+	m.side.say(invite, number, m.marshal())
+	return nil
+}
+
+// accept answers the first request that has the password.
+func (m *meeting) accept(ctx context.Context) (*rdma.ID, error) {
+	for {
+		e, err := m.manager.Next(ctx)
+		switch {
+		case err != nil:
+			return nil, fmt.Errorf("waiting for the peer at %v: %w", m.to, err)
+		case e.Kind != rdma.Requested:
+			continue
+		case !m.side.proves(e.Data, &m.invitation, guest):
+			e.ID.Close()
+			continue
+		}
+		for _, l := range m.listeners {
+			l.Close()
+		}
+		if err = m.equip(e.ID); err == nil {
+			err = e.ID.Accept(m.side.password(&m.invitation, host))
+		}
+		return e.ID, err
+	}
+}
+
+// dial connects to the first address of the invitation that answers. from may be invalid.
+func (m *meeting) dial(ctx context.Context, from netip.Addr) (e rdma.Event, first error) {
+	for i, to := range m.to {
+		share, cancel := ctx, context.CancelFunc(func() {})
+		if deadline, ok := ctx.Deadline(); ok {
+			share, cancel = context.WithTimeout(ctx, time.Until(deadline)/time.Duration(min(len(m.to)-i, 2)))
+		}
+		e, err := m.dialOne(share, from, m.side.zoned(to))
+		if cancel(); err == nil {
+			return e, nil
+		}
+		first = cmp.Or(first, fmt.Errorf("connecting to %v: %w", to, err))
+	}
+	return e, first
+}
+
+func (m *meeting) dialOne(ctx context.Context, from netip.Addr, to netip.AddrPort) (e rdma.Event, err error) {
+	id, err := m.manager.Resolve(ctx, from, to)
+	if err != nil {
+		return e, err
+	}
+	if err = m.equip(id); err == nil {
+		err = id.Connect(m.side.password(&m.invitation, guest))
+	}
+	if err == nil {
+		e, err = id.Await(ctx, rdma.Established)
+	}
+	if err == nil && !m.side.proves(e.Data, &m.invitation, host) {
+		err = errors.New("a stranger answered")
+	}
+	if err != nil {
+		m.strip(id)
+	}
+	return e, err
+}
+
+func (s *side) local() netip.Addr { return s.Conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap() }
+
+// zoned takes a link-local address to be on the link that TCP uses.
+func (s *side) zoned(a netip.AddrPort) netip.AddrPort {
+	if !a.Addr().IsLinkLocalUnicast() {
+		return a
+	}
+	return netip.AddrPortFrom(a.Addr().WithZone(s.local().Zone()), a.Port())
+}
+
+// addresses lists where to listen: first where the peer has already reached us. It
+// could not tell the link of any other link-local address.
+func (h *Host) addresses(reached netip.Addr) (ips []netip.Addr) {
+	for _, p := range h.ports {
+		if p.IP == reached {
+			ips = slices.Insert(ips, 0, p.IP)
+		} else if p.IP.Zone() == "" {
+			ips = append(ips, p.IP)
+		}
+	}
+	return ips
+}
+
+// meet makes the first connection beside cfg.Conn. finish runs on each side once its
+// ID has a peer, and gets the dialler's event. With plain set, that connection will
+// carry plain text, so under TLS it must stay on this host.
+func (h *Host) meet(ctx context.Context, m *meeting, plain bool, finish func(context.Context, *rdma.ID, *rdma.Event) error) error {
+	s := m.side
+	stop := context.AfterFunc(ctx, func() { _ = s.Conn.SetReadDeadline(time.Unix(1, 0)) })
+	err := tcp.KeepAlive(s.Conn, s.Timeout)
+	switch {
+	case err != nil:
+	case s.Dialler:
+		err = h.visit(ctx, m, plain, finish)
+	default:
+		if err = m.invite(0, h.addresses(s.local())); err != nil {
+			err = s.refuse(err)
+			break
+		}
+		err = s.agree(ctx, func(ctx context.Context) error {
+			id, err := m.accept(ctx)
+			if err != nil {
+				return err
+			}
+			return finish(ctx, id, nil)
+		})
+	}
+	if !stop() {
+		return cmp.Or(err, context.Cause(ctx))
+	}
+	return err
+}
+
+func (h *Host) visit(ctx context.Context, m *meeting, plain bool, finish func(context.Context, *rdma.ID, *rdma.Event) error) error {
+	s := m.side
+	body, err := s.expect(invite)
+	if err == nil {
+		m.invitation, err = parseInvitation(body)
+	}
+	if err != nil {
+		return err
+	}
+	if plain && s.TLS != nil { // TCP may have reached another host through a local port
+		if m.to = slices.DeleteFunc(m.to, func(a netip.AddrPort) bool { return !h.has(a.Addr()) }); len(m.to) == 0 {
+			return s.refuse(errors.New("it cannot encrypt, and TLS is set"))
+		}
+	}
+	return s.agree(ctx, func(ctx context.Context) error {
+		if deadline, ok := ctx.Deadline(); ok { // leave time for another provider
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)*3/4)
+			defer cancel()
+		}
+		var from netip.Addr
+		if h.has(s.local()) && s.reached(m.to[0].Addr()) { // the network that TCP took has RDMA
+			from, m.to = s.local(), m.to[:1]
+		}
+		e, err := m.dial(ctx, from)
+		if err != nil {
+			return err
+		}
+		return finish(ctx, e.ID, &e)
+	})
+}
+
+// reached reports whether TCP reached the peer at ip.
+func (s *side) reached(ip netip.Addr) bool {
+	return s.Conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap().WithZone("") == ip
+}
+
+// Connect makes a link beside the connection, which it takes over even if it fails.
+func (h *Host) Connect(ctx context.Context, cfg Config) (link.Conn, error) {
+	c := &conn{side: newSide(cfg), host: h, credits: window}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	var err error
+	if c.manager, err = rdma.NewManager(true); err == nil {
+		m := &meeting{side: c.side, manager: c.manager, equip: c.equip, strip: func(*rdma.ID) { c.strip() }}
+		err = h.meet(ctx, m, true, func(ctx context.Context, id *rdma.ID, e *rdma.Event) (err error) {
+			if e == nil {
+				_, err = id.Await(ctx, rdma.Established)
+			}
+			return err
+		})
+	}
+	if err != nil {
+		c.free()
+		return nil, err
+	}
+	c.qp.Hasten()
+	c.local = c.id.Local().Addr()
+	if c.local.IsLinkLocalUnicast() {
+		c.local = c.local.WithZone(c.side.local().Zone())
+	}
+	return c, nil
+}
+
+// wishedInline fills four of an mlx5 adapter's 64-byte blocks. Beyond that the
+// adapter fetches bytes as fast as the processor pushes them.
+const wishedInline = 236
+
+func (c *conn) equip(id *rdma.ID) error {
+	c.id = id
+	d, err := id.Device()
+	if err != nil {
+		return err
+	}
+	if c.pool, err = c.host.join(d); err != nil {
+		return err
+	}
+	if c.nextSegment() == nil { // the first frame must find room
+		return errors.New("every buffer to send from is in use")
+	}
+	if c.events, err = d.NewEvents(); err != nil {
+		return err
+	}
+	// A peer that ignores its credit must not overflow the queue, or buffers would be lost.
+	if c.cq, err = d.NewCQ(sendDepth+c.pool.inboxSlabs*slabSegments+1, c.events); err != nil {
+		return err
+	}
+	c.qp, err = id.NewQP(rdma.Queues{
+		CQ: c.cq, Shared: c.pool.shared, Sends: sendDepth + 1, Receives: slabSegments, Inline: wishedInline, Patience: c.side.Timeout,
+	})
+	if err != nil {
+		return err
+	}
+	if c.pool.shared != nil {
+		c.inbox, c.receives = &c.pool.inbox, c.pool.shared.Receives()
+		return nil
+	}
+	c.inbox, c.receives = new(inbox), c.qp.Receives()
+	return c.inbox.grow(d, c.receives)
+}
+
+// strip undoes equip, as far as it got.
+func (c *conn) strip() {
+	if c.qp != nil && c.pool.shared != nil {
+		c.reclaim()
+	}
+	if c.id != nil {
+		c.id.Close()
+	}
+	if c.cq != nil {
+		c.cq.Close()
+	}
+	if c.events != nil {
+		c.events.Close()
+	}
+	if c.inbox != nil && c.pool.shared == nil {
+		c.inbox.close()
+	}
+	if c.pool != nil {
+		c.dropSegments()
+		c.pool.leave()
+	}
+	c.id, c.qp, c.cq, c.events, c.inbox, c.pool = nil, nil, nil, nil, nil, nil
+}
+
+// reclaim gives the shared queue back the buffers that this link has taken from it.
+// A request that is posted to a halted queue pair is flushed after all the others.
+func (c *conn) reclaim() {
+	const last = receiveBit - 1
+	c.qp.Halt()
+	c.qp.Write(last, rdma.Span{}, 0, 0, rdma.Signaled)
+	flushed := c.qp.Post() != nil
+	for patience := newPatience(100 * time.Millisecond); ; {
+		done := c.completions()
+		for i := range done {
+			if id := done[i].ID; id == last || id == rdma.Nobody {
+				flushed = true
+			} else if id&receiveBit != 0 {
+				c.recycle(id)
+			}
+		}
+		if len(done) == 0 && (flushed || !patience.wait()) {
+			break
+		}
+	}
+	c.repost()
+}

@@ -1,0 +1,264 @@
+//go:build amd64 || arm64
+
+package verbs
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/weft/weft/internal/link/dgram"
+	"github.com/weft/weft/internal/rdma"
+)
+
+// How many packets can wait at each end. An adapter drops those that find no buffer.
+const (
+	pathReceives = 128
+	pathSends    = 64
+)
+
+// Path is a dgram.Path over an unreliable datagram queue pair. Anybody on the fabric
+// can send to it, as to a UDP port.
+type Path struct {
+	qp       *rdma.QP
+	receives *rdma.Receives
+	in, out  *rdma.CQ
+	events   *rdma.Events
+	route    *rdma.Route
+	slab     *rdma.Slab // the receive buffers, then the send buffers
+	slot     int
+	mtu      int
+
+	arrived           []rdma.Completion
+	holding           bool // in may have completions that raised no event
+	lent              int  // the buffer that the caller has, plus one
+	posted, completed uint64
+
+	manager *rdma.Manager
+}
+
+var _ dgram.Path = (*Path)(nil)
+
+// ConnectPath makes a Path beside the connection, which stays the caller's.
+func (h *Host) ConnectPath(ctx context.Context, cfg Config) (*Path, error) {
+	manager, err := rdma.NewManager(false)
+	if err != nil {
+		return nil, err
+	}
+	p := &Path{manager: manager}
+	m := &meeting{side: newSide(cfg), manager: manager, equip: p.equip, strip: func(id *rdma.ID) { id.Close(); p.strip() }}
+	err = h.meet(ctx, m, false, func(ctx context.Context, id *rdma.ID, e *rdma.Event) error {
+		if e == nil {
+			return p.awaitGreeting(ctx, id, m)
+		}
+		return p.greet(ctx, e, m)
+	})
+	if err != nil {
+		p.Close()
+		return nil, err
+	}
+	_ = cfg.Conn.SetWriteDeadline(time.Time{})
+	return p, nil
+}
+
+func (p *Path) equip(id *rdma.ID) error {
+	d, err := id.Device()
+	if err != nil {
+		return err
+	}
+	if _, p.mtu, err = id.Port(); err != nil {
+		return err
+	}
+	p.slot = (rdma.Header + p.mtu + 63) &^ 63
+	if p.slab, err = d.NewSlab((pathReceives + pathSends) * p.slot); err != nil {
+		return err
+	}
+	if p.events, err = d.NewEvents(); err != nil {
+		return err
+	}
+	if p.in, err = d.NewCQ(pathReceives, p.events); err != nil {
+		return err
+	}
+	if p.out, err = d.NewCQ(pathSends, nil); err != nil {
+		return err
+	}
+	if p.qp, err = id.NewQP(rdma.Queues{CQ: p.out, ReceiveCQ: p.in, Sends: pathSends, Receives: pathReceives, Inline: wishedInline}); err != nil {
+		return fmt.Errorf("%s has no datagram service: %w", d.Name, err)
+	}
+	p.receives = p.qp.Receives()
+	for i := range pathReceives {
+		p.recycle(i)
+	}
+	p.in.Arm()
+	return p.receives.Post()
+}
+
+// rdma_cm gives the dialler its route. The listener takes the way back from a
+// greeting, which is the password and an MTU, and answers with its own.
+
+func (p *Path) greeting(m *meeting, role string) []byte {
+	return le.AppendUint16(m.side.password(&m.invitation, role), uint16(p.mtu))
+}
+
+// greeted reports whether packet is the peer's greeting, and then takes the lower MTU.
+func (p *Path) greeted(packet []byte, m *meeting, role string) bool {
+	ok := len(packet) == passwordSize+2 && m.side.proves(packet, &m.invitation, role)
+	if ok {
+		p.mtu = min(p.mtu, max(int(le.Uint16(packet[passwordSize:])), 256))
+	}
+	return ok
+}
+
+func (p *Path) greet(ctx context.Context, e *rdma.Event, m *meeting) (err error) {
+	if p.route, err = e.Route(); err != nil {
+		return err
+	}
+	hello := p.greeting(m, guest)
+	for i := 0; ctx.Err() == nil; i++ {
+		if i%50 == 0 {
+			p.Send(hello, len(hello))
+		}
+		if packet := p.Recv(); p.greeted(packet, m, host) {
+			return nil
+		} else if packet == nil {
+			time.Sleep(200 * time.Microsecond)
+		}
+	}
+	return fmt.Errorf("no datagram went to the peer and back: %w", context.Cause(ctx))
+}
+
+func (p *Path) awaitGreeting(ctx context.Context, id *rdma.ID, m *meeting) (err error) {
+	for ctx.Err() == nil {
+		c, packet := p.next()
+		if !p.greeted(packet, m, guest) {
+			if packet == nil {
+				time.Sleep(200 * time.Microsecond)
+			}
+			continue
+		}
+		if p.route, err = id.RouteBack(*c, p.slab.Bytes[int(c.ID)*p.slot:]); err != nil {
+			return err
+		}
+		answer := p.greeting(m, host)
+		for range 3 { // nobody will ask again
+			p.Send(answer, len(answer))
+		}
+		return nil
+	}
+	return fmt.Errorf("no datagram came from the peer: %w", context.Cause(ctx))
+}
+
+// Send implements dgram.Path. No event tells of room, so it waits for the adapter,
+// which needs nothing of the peer to finish a datagram.
+func (p *Path) Send(train []byte, size int) int {
+	for rest := train; len(rest) > 0 && size <= p.mtu; {
+		if p.posted-p.completed == pathSends && !p.makeRoom() {
+			break
+		}
+		off := (pathReceives + int(p.posted%pathSends)) * p.slot
+		n := copy(p.slab.Bytes[off:off+size], rest)
+		rest = rest[n:]
+		var flags rdma.Flags
+		if n <= p.qp.Inline {
+			flags = rdma.Inline
+		}
+		if p.posted++; p.posted%(pathSends/4) == 0 {
+			flags |= rdma.Signaled
+		}
+		if p.qp.SendTo(p.posted, p.slab.Span(off, n), p.route, flags); p.qp.Len() == rdma.Batch {
+			_ = p.qp.Post() // as good as lost
+		}
+	}
+	_ = p.qp.Post()
+	return len(train)
+}
+
+func (p *Path) makeRoom() bool {
+	_ = p.qp.Post()
+	for patience := newPatience(time.Millisecond); p.posted-p.completed == pathSends; {
+		if done := p.out.Poll(); len(done) > 0 {
+			p.completed = min(done[len(done)-1].ID, p.posted)
+		} else if !patience.wait() {
+			return false
+		}
+	}
+	return true
+}
+
+func (p *Path) recycle(buffer int) {
+	if p.receives.Add(uint64(buffer), p.slab.Span(buffer*p.slot, p.slot)); p.receives.Len() >= repostBatch {
+		_ = p.receives.Post() // then nothing more arrives, and the peer is lost
+	}
+}
+
+// Recv implements dgram.Path.
+func (p *Path) Recv() []byte {
+	_, packet := p.next()
+	return packet
+}
+
+func (p *Path) next() (*rdma.Completion, []byte) {
+	if p.lent != 0 {
+		p.recycle(p.lent - 1)
+		p.lent = 0
+	}
+	if len(p.arrived) == 0 {
+		// The event stays unread, and Fd readable, until the queue is found empty.
+		if p.arrived = p.in.Poll(); len(p.arrived) == 0 && p.events.Take(p.in) {
+			p.in.Arm()
+			p.arrived, p.holding = p.in.Poll(), true
+		}
+		p.holding = p.holding && len(p.arrived) == rdma.Batch
+	}
+	for len(p.arrived) > 0 {
+		c := &p.arrived[0]
+		if p.arrived = p.arrived[1:]; c.Status == 0 {
+			p.lent = int(c.ID) + 1
+			return c, p.slab.Bytes[int(c.ID)*p.slot:][rdma.Header:c.Len]
+		}
+	}
+	return nil, nil
+}
+
+// Holding implements dgram.Path.
+func (p *Path) Holding() bool { return len(p.arrived) > 0 || p.holding }
+
+// Rest implements dgram.Path. Registered memory stays.
+func (*Path) Rest() {}
+
+// MTU implements dgram.Path.
+func (p *Path) MTU() int { return p.mtu }
+
+// Capacity returns how many bytes can wait at either end.
+func (p *Path) Capacity() int { return (pathReceives - repostBatch) * p.mtu }
+
+// Fd implements dgram.Path.
+func (p *Path) Fd() int { return p.events.Fd() }
+
+// Close implements dgram.Path.
+func (p *Path) Close() error {
+	if p.manager != nil {
+		p.manager.Close()
+		p.manager = nil
+		p.strip()
+	}
+	return nil
+}
+
+func (p *Path) strip() {
+	if p.route != nil {
+		p.route.Close()
+	}
+	for _, cq := range []*rdma.CQ{p.in, p.out} {
+		if cq != nil {
+			cq.Close()
+		}
+	}
+	if p.events != nil {
+		p.events.Close()
+	}
+	if p.slab != nil {
+		p.slab.Close()
+	}
+	*p = Path{manager: p.manager, mtu: p.mtu}
+}

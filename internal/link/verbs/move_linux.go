@@ -1,0 +1,278 @@
+//go:build amd64 || arm64
+
+package verbs
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/mem"
+	"github.com/weft/weft/internal/rdma"
+)
+
+const (
+	// A Move goes in pieces, of which few are in flight, so that others take turns
+	// with it and a Stop has little to wait for. maxFlying is 40 µs at 400 Gb/s.
+	pieceSize = 512 << 10
+	maxFlying = 2 << 20
+	// stopPatience is how long a Stop waits for those before it ends the lane.
+	stopPatience = 20 * time.Millisecond
+)
+
+// borrower is the part of a conn that reaches the peer's memory.
+type borrower struct {
+	moves       int // that have not left finished
+	lane        *lane
+	arrived     atomic.Pointer[lane] // one that is set up, and not yet taken
+	abandonDial func()               // the side connection's goroutine alone uses it
+	shutAt      atomic.Uint64        // the latest lane that the peer has shut
+
+	waiting     fifo[move] // those with pieces to post
+	finished    fifo[move]
+	pieces      [laneDepth]piece // in flight, by their requests' numbers
+	first, next uint64
+	flyingBytes int64
+	spareMoves  []*move
+}
+
+type piece struct {
+	move *move
+	n    int64
+}
+
+// move belongs to the borrower from Move until it leaves finished.
+type move struct {
+	conn   *conn
+	waiter link.Waiter // nil once stopped
+	local  mem.Buffer
+	hold   hold
+	// bounce takes a small read, since a copy is cheaper than a registration, or
+	// the byte that is read back to show that a write has reached memory.
+	bounce *segment
+
+	remote     uint64 // the address of the lent bytes
+	keys       [maxKeys]uint32
+	off, n     int64
+	posted     int64
+	write      bool
+	listed     bool // it is in waiting
+	flying     int
+	incomplete bool
+}
+
+func (b *borrower) cq() *rdma.CQ {
+	if b.lane == nil {
+		return nil
+	}
+	return b.lane.cq
+}
+
+// laneIn reports whether the lane with that number is the one in use.
+func (c *conn) laneIn(number uint64) bool {
+	if c.arrived.Load() != nil {
+		c.endBorrowing()
+		c.lane = c.arrived.Swap(nil)
+	}
+	if c.lane != nil && c.shutAt.Load() >= c.lane.number {
+		c.endBorrowing()
+	}
+	return c.lane != nil && c.lane.number == number
+}
+
+func (c *conn) Move(local mem.Buffer, n int64, ticket []byte, off int64, write bool, w link.Waiter) link.Move {
+	if c.err != nil || len(ticket) < ticketHeader || !c.laneIn(le.Uint64(ticket)) {
+		return nil
+	}
+	size, keys := int64(le.Uint64(ticket[16:])), ticket[ticketHeader:]
+	if size <= 0 || off > size-n || (size-1)/rdma.MaxWindow >= int64(min(len(keys)/4, maxKeys)) {
+		return nil
+	}
+	m := takeSpare(&c.spareMoves)
+	*m = move{conn: c, waiter: w, local: local, remote: le.Uint64(ticket[8:]), off: off, n: n, write: write, listed: true}
+	for i := range (size-1)/rdma.MaxWindow + 1 {
+		m.keys[i] = le.Uint32(keys[4*i:])
+	}
+	if !m.prepare() {
+		m.free()
+		return nil
+	}
+	c.moves++
+	c.waiting.push(m)
+	return m
+}
+
+func (m *move) prepare() (ok bool) {
+	p := m.conn.pool
+	if m.write || m.n <= segmentSize && !p.device.IWARP {
+		if m.bounce = p.take(); m.bounce == nil || !m.write {
+			return m.bounce != nil
+		}
+	}
+	m.hold, ok = p.hold(m.local, m.n, p.device.SinkAccess()&^rdma.LocalWrite, false)
+	return ok && (m.write || m.hold.writable)
+}
+
+func (m *move) release() {
+	if m.hold.entry != nil {
+		m.hold.entry.Release()
+	}
+	m.waiter, m.local, m.hold = nil, mem.Buffer{}, hold{}
+}
+
+func (m *move) free() {
+	if m.release(); m.bounce != nil {
+		m.conn.pool.give(m.bounce)
+	}
+	m.conn.spareMoves = append(m.conn.spareMoves, m)
+}
+
+// postMoves posts a piece of each waiting move in turn, as far as there is room.
+func (c *conn) postMoves() {
+	if c.waiting.len() == 0 {
+		return
+	}
+	qp := c.lane.qp
+	for c.waiting.len() > 0 && c.next-c.first+2 <= laneDepth && c.flyingBytes < maxFlying && qp.Len()+2 <= rdma.Batch {
+		m := c.waiting.pop()
+		if m.waiter != nil {
+			c.addPiece(qp, m)
+		}
+		if m.listed = m.waiter != nil && m.posted < m.n; m.listed {
+			c.waiting.push(m)
+		} else if m.flying == 0 {
+			c.finished.push(m)
+		}
+	}
+	if qp.Post() != nil {
+		c.endBorrowing()
+	}
+}
+
+func (c *conn) addPiece(qp *rdma.QP, m *move) {
+	at := m.off + m.posted
+	n := min(m.n-m.posted, pieceSize, rdma.MaxWindow-at%rdma.MaxWindow)
+	address, key := m.remote+uint64(at), m.keys[at/rdma.MaxWindow]
+	var local rdma.Span
+	if m.hold.entry != nil {
+		local = rdma.Span{Address: m.hold.address, Key: m.hold.memory.LocalKey}
+	} else {
+		local = m.bounce.span
+	}
+	local.Address, local.Len = local.Address+uintptr(m.posted), uint32(n)
+	switch m.posted += n; {
+	case !m.write:
+		qp.Read(c.track(m, n), local, address, key, rdma.Signaled)
+	case m.posted < m.n:
+		qp.Write(c.track(m, n), local, address, key, rdma.Signaled)
+	default: // an acknowledgement says only that the peer's adapter has the bytes
+		qp.Write(c.track(m, n), local, address, key, 0)
+		back := m.bounce.span
+		back.Len = 1
+		qp.Read(c.track(m, 0), back, address+uint64(n)-1, key, rdma.Signaled)
+	}
+}
+
+func (c *conn) track(m *move, n int64) uint64 {
+	c.pieces[c.next%laneDepth] = piece{m, n}
+	m.flying++
+	c.flyingBytes += n
+	c.next++
+	return c.next
+}
+
+// retire ends the pieces up to the one with that ID.
+func (c *conn) retire(id uint64, ok bool) {
+	for ; c.first < id; c.first++ {
+		p := c.pieces[c.first%laneDepth]
+		m := p.move
+		c.flyingBytes -= p.n
+		m.incomplete = m.incomplete || !ok
+		if m.flying--; m.flying == 0 && !m.listed {
+			c.finished.push(m)
+		}
+	}
+}
+
+// reap takes the lane's completions, and reports whether there were any.
+func (c *conn) reap() bool {
+	if c.lane == nil || c.first == c.next {
+		return false
+	}
+	done := c.lane.cq.Poll()
+	for i := range done {
+		if done[i].Status != 0 {
+			c.endBorrowing()
+			return true
+		}
+		c.retire(done[i].ID, true)
+	}
+	if len(done) == 0 && c.shutAt.Load() >= c.lane.number {
+		c.endBorrowing()
+		return true
+	}
+	return len(done) > 0
+}
+
+// endBorrowing closes the lane, and fails the moves on it.
+func (c *conn) endBorrowing() {
+	l := c.lane
+	if c.lane = nil; l == nil {
+		return
+	}
+	if l.close(); !c.closed {
+		c.side.say(left, l.number, nil)
+	}
+	c.retire(c.next, false)
+	for c.waiting.len() > 0 {
+		m := c.waiting.pop()
+		m.listed, m.incomplete = false, true
+		c.finished.push(m)
+	}
+}
+
+func (c *conn) pollMoves() bool {
+	moved := c.reap() || c.finished.len() > 0
+	for c.postMoves(); c.finished.len() > 0 && !c.closed; {
+		m := c.finished.pop()
+		w, ok := m.waiter, !m.incomplete
+		if w != nil && ok && m.hold.entry == nil {
+			ok = m.local.Store(m.bounce.bytes[:m.n], 0) == nil
+		}
+		m.free()
+		if c.moves--; w != nil {
+			w.Moved(ok)
+		}
+	}
+	return moved
+}
+
+// armMoves reports whether Poll has work.
+func (c *conn) armMoves() bool {
+	c.postMoves()
+	if c.lane != nil && (c.lane.cq.Arm() || c.shutAt.Load() >= c.lane.number) && c.reap() {
+		return true
+	}
+	return c.finished.len() > 0
+}
+
+func (m *move) Stop() {
+	c := m.conn
+	m.waiter = nil
+	for patience := newPatience(stopPatience); m.flying > 0 && m.hold.entry != nil; {
+		if !c.reap() && (c.err != nil || !patience.wait()) {
+			c.endBorrowing()
+		}
+	}
+	m.release()
+}
+
+func (c *conn) closeBorrower() {
+	c.endBorrowing()
+	if l := c.arrived.Swap(nil); l != nil {
+		l.close()
+	}
+	for c.finished.len() > 0 {
+		c.finished.pop().free()
+	}
+}

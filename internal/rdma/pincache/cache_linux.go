@@ -1,0 +1,298 @@
+package pincache
+
+import (
+	"container/list"
+	"errors"
+	"runtime"
+	"slices"
+	"sort"
+	"sync"
+	"time"
+
+	"github.com/weft/weft/internal/mem"
+)
+
+// Registration is an adapter's hold on memory.
+type Registration interface{ Close() }
+
+// Range is memory to register. Bytes is set for the host's, and the rest for a device's.
+type Range struct {
+	Bytes []byte
+	// Stable says that Bytes stay mapped until the Entry is released.
+	Stable bool
+
+	Address uintptr
+	Len     int64
+	ID      uint64 // of the allocation
+}
+
+// Limits bound what a Cache holds, in use or not.
+type Limits struct {
+	Count int
+	Bytes int64 // of the host's memory
+	// Idle is how long an unused entry stays, at most twice over, since it keeps
+	// its memory from being freed. Zero keeps none.
+	Idle time.Duration
+}
+
+// ErrFull says that entries in use leave no room within the Limits.
+var ErrFull = errors.New("the registration cache is full")
+
+// Cache is the registrations of one adapter. It is safe from any goroutine.
+type Cache struct {
+	limits Limits
+	// sorted holds the entries that can be found, by device and start. None
+	// contains another, so their ends are in order too.
+	sorted   []*Entry
+	unused   list.List // the least recently used first
+	count    int
+	bytes    int64
+	sweeping bool
+}
+
+// mu guards every Cache and the monitor. Nothing that may unmap memory, which any
+// call into C may, runs under it: that would wait for the monitor.
+var mu sync.Mutex
+
+// New returns an empty Cache.
+func New(limits Limits) *Cache { return &Cache{limits: limits} }
+
+// Entry is a registration that covers the Range that it was got for.
+type Entry struct {
+	Registration Registration
+
+	cache      *Cache
+	device     uint64 // 0 for the host, else the allocation's ID plus one
+	start, end uintptr
+	pinner     runtime.Pinner
+	users      int
+	lasting    bool // its address leads to its pages, or else its guards hear of it
+	keep       bool // it may be found again
+	listed     bool // it is in sorted
+	old        bool // it has been unused since the last sweep
+	place      *list.Element
+	guards     map[Guard]int
+}
+
+// Get returns an Entry for r, which is not empty, to be released. On a miss it
+// calls register, which also says whether its result may serve later callers.
+func (c *Cache) Get(r Range, register func() (_ Registration, reusable bool, _ error)) (*Entry, error) {
+	key := Entry{device: r.ID + 1, start: r.Address, end: r.Address + uintptr(r.Len)}
+	heap := false
+	if r.Bytes != nil {
+		key = Entry{start: mem.Address(r.Bytes), end: mem.Address(r.Bytes) + uintptr(len(r.Bytes))}
+		heap = onHeap(r.Bytes)
+	}
+	foreign := r.Bytes != nil && !heap
+	mu.Lock()
+	if e := c.find(&key); e != nil && (!foreign || watch.settled()) {
+		if e.users++; e.place != nil {
+			c.unused.Remove(e.place)
+			e.place = nil
+		}
+		mu.Unlock()
+		return e, nil
+	}
+	e := &Entry{cache: c, device: key.device, start: key.start, end: key.end, users: 1, lasting: true, keep: !foreign}
+	evicted, fits := c.makeRoom(e.size())
+	if fits {
+		c.count, c.bytes = c.count+1, c.bytes+e.size()
+		if foreign && !r.Stable { // first, so that no change slips in after the registration
+			e.keep = watch.add(e)
+			e.lasting = e.keep
+		}
+	}
+	mu.Unlock()
+	free(evicted)
+	if !fits {
+		return nil, ErrFull
+	}
+	if heap {
+		e.pinner.Pin(&r.Bytes[0])
+	}
+	registration, reusable, err := register()
+	private := !foreign || r.Stable || err == nil && anonymous(e.start, e.end)
+	mu.Lock()
+	if err == nil {
+		e.Registration = registration
+	}
+	e.lasting = e.lasting && private
+	evicted = nil
+	if e.keep = e.keep && private && reusable && err == nil && c.limits.Idle > 0; e.keep {
+		evicted = c.insert(e)
+	}
+	mu.Unlock()
+	free(evicted)
+	if err != nil {
+		e.Release()
+		return nil, err
+	}
+	return e, nil
+}
+
+func (e *Entry) size() int64 {
+	if e.device != 0 {
+		return 0
+	}
+	return int64(e.end - e.start)
+}
+
+// after returns the place of the first entry that starts after key.
+func (c *Cache) after(key *Entry) int {
+	return sort.Search(len(c.sorted), func(i int) bool {
+		e := c.sorted[i]
+		return e.device > key.device || e.device == key.device && e.start > key.start
+	})
+}
+
+func (e *Entry) contains(other *Entry) bool {
+	return e.device == other.device && e.start <= other.start && other.end <= e.end
+}
+
+func (c *Cache) find(key *Entry) *Entry {
+	if i := c.after(key); i > 0 && c.sorted[i-1].contains(key) {
+		return c.sorted[i-1]
+	}
+	return nil
+}
+
+// insert lists e in place of the entries that it contains, and returns those to free.
+func (c *Cache) insert(e *Entry) (evicted []*Entry) {
+	if c.find(e) != nil { // another goroutine was first
+		return nil
+	}
+	for i := max(c.after(e)-1, 0); i < len(c.sorted) && (c.sorted[i].device < e.device || c.sorted[i].device == e.device && c.sorted[i].start < e.end); {
+		if e.contains(c.sorted[i]) {
+			evicted = c.sorted[i].evict(evicted)
+		} else {
+			i++
+		}
+	}
+	c.sorted, e.listed = slices.Insert(c.sorted, c.after(e), e), true
+	return evicted
+}
+
+// evict keeps e from being found. If it is unused, it joins those to free.
+func (e *Entry) evict(evicted []*Entry) []*Entry {
+	c := e.cache
+	if e.keep = false; e.listed {
+		i := c.after(e) - 1
+		c.sorted, e.listed = slices.Delete(c.sorted, i, i+1), false
+	}
+	if e.users > 0 {
+		return evicted
+	}
+	if e.place != nil {
+		c.unused.Remove(e.place)
+		e.place = nil
+	}
+	c.count, c.bytes = c.count-1, c.bytes-e.size()
+	watch.remove(e)
+	return append(evicted, e)
+}
+
+func (c *Cache) makeRoom(n int64) (evicted []*Entry, fits bool) {
+	for n <= c.limits.Bytes {
+		if fits = c.count < c.limits.Count && c.bytes+n <= c.limits.Bytes; fits || c.unused.Len() == 0 {
+			break
+		}
+		evicted = c.unused.Front().Value.(*Entry).evict(evicted)
+	}
+	return evicted, fits
+}
+
+func free(evicted []*Entry) {
+	for _, e := range evicted {
+		if e.Registration != nil {
+			e.Registration.Close()
+		}
+		e.pinner.Unpin()
+	}
+}
+
+// Release ends one use of e.
+func (e *Entry) Release() {
+	c := e.cache
+	var evicted []*Entry
+	mu.Lock()
+	switch e.users--; {
+	case e.users > 0:
+	case !e.listed:
+		evicted = e.evict(nil)
+	default:
+		e.place, e.old = c.unused.PushBack(e), false
+		if !c.sweeping {
+			c.sweeping = true
+			time.AfterFunc(c.limits.Idle, c.sweep)
+		}
+	}
+	mu.Unlock()
+	free(evicted)
+}
+
+func (c *Cache) sweep() {
+	var evicted []*Entry
+	mu.Lock()
+	for place := c.unused.Front(); place != nil; {
+		e := place.Value.(*Entry)
+		if place = place.Next(); e.old {
+			evicted = e.evict(evicted)
+		}
+		e.old = true
+	}
+	if c.sweeping = c.unused.Len() > 0; c.sweeping {
+		time.AfterFunc(c.limits.Idle, c.sweep)
+	}
+	mu.Unlock()
+	free(evicted)
+}
+
+// Flush frees the entries that are not in use, and reports whether there were any.
+func (c *Cache) Flush() bool {
+	var evicted []*Entry
+	mu.Lock()
+	for c.unused.Len() > 0 {
+		evicted = c.unused.Front().Value.(*Entry).evict(evicted)
+	}
+	mu.Unlock()
+	free(evicted)
+	return len(evicted) > 0
+}
+
+// Held returns how many entries there are, and how many of the host's bytes they cover.
+func (c *Cache) Held() (count int, bytes int64) {
+	mu.Lock()
+	defer mu.Unlock()
+	return c.count, c.bytes
+}
+
+// Guard is a user that leaves an Entry open to an adapter between operations.
+type Guard interface {
+	// Shut stops the adapter's use of the entries. It is called before a munmap or
+	// the like that may concern one returns. It must not call this package, free
+	// C's memory, or wait for anything that does.
+	Shut()
+}
+
+// Guard adds g until a matching Unguard. It reports false, and adds nothing, if
+// a change of e's pages might go unnoticed.
+func (e *Entry) Guard(g Guard) bool {
+	mu.Lock()
+	defer mu.Unlock()
+	if e.lasting {
+		if e.guards == nil {
+			e.guards = make(map[Guard]int)
+		}
+		e.guards[g]++
+	}
+	return e.lasting
+}
+
+// Unguard undoes a Guard that succeeded.
+func (e *Entry) Unguard(g Guard) {
+	mu.Lock()
+	defer mu.Unlock()
+	if e.guards[g]--; e.guards[g] == 0 {
+		delete(e.guards, g)
+	}
+}

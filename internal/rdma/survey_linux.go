@@ -1,0 +1,120 @@
+//go:build amd64 || arm64
+
+package rdma
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// leastLockable is what an endpoint needs to register for its first peers.
+const leastLockable = 4 << 20
+
+// Port is an active port of an adapter, by one of its IP addresses.
+type Port struct {
+	IP     netip.Addr
+	Device *Device
+	MTU    int
+}
+
+// Present says why this host has no adapter that this process can open. Each
+// reason comes with its remedy.
+func Present() error {
+	if err := Load(); err != nil {
+		return err
+	}
+	var count int32
+	if list, _ := getDeviceList.call(uintptr(unsafe.Pointer(&count))); list != 0 {
+		freeDeviceList.free(list)
+	}
+	if count > 0 {
+		return nil
+	}
+	known, _ := os.ReadDir(sysfs)
+	if len(known) == 0 {
+		return errors.New("this host has no RDMA device: load its adapter's driver, or make one in software with `rdma link add rxe0 type rxe netdev INTERFACE`")
+	}
+	if nodes, _ := filepath.Glob("/dev/infiniband/uverbs*"); len(nodes) == 0 {
+		return fmt.Errorf("RDMA device %s has no node in /dev/infiniband: run `modprobe ib_uverbs`, or give that directory to the container", known[0].Name())
+	}
+	return fmt.Errorf("rdma-core has no driver for RDMA device %s: install ibverbs-providers", known[0].Name())
+}
+
+const sysfs = "/sys/class/infiniband"
+
+// Survey returns those of ips that lead to an active port, in their order. If
+// there are none it says why, with the remedy.
+func Survey(ips []netip.Addr) ([]Port, error) {
+	if err := Present(); err != nil {
+		return nil, err
+	}
+	if limit, limited := LockLimit(); limited && limit < leastLockable {
+		return nil, fmt.Errorf("RDMA needs to lock at least %d KiB: %s", leastLockable>>10, lockRemedy(limit))
+	}
+	m, err := NewManager(true)
+	switch {
+	case errors.Is(err, unix.ENODEV) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission):
+		return nil, fmt.Errorf("%w: run `modprobe rdma_ucm`, and let this user open the files in /dev/infiniband", err)
+	case err != nil:
+		return nil, err
+	}
+	defer m.Close()
+	var ports []Port
+	for _, ip := range ips {
+		id, err := m.Bind(ip)
+		if errors.Is(err, unix.EMFILE) {
+			return nil, err
+		}
+		if err != nil {
+			continue
+		}
+		if active, mtu, err := id.Port(); err == nil && active {
+			d, _ := id.Device() // Bind has found it
+			ports = append(ports, Port{ip, d, mtu})
+		}
+	}
+	if len(ports) == 0 {
+		return nil, whyNoPort()
+	}
+	return ports, nil
+}
+
+func whyNoPort() error {
+	files, _ := filepath.Glob(sysfs + "/*/ports/*/state")
+	var down []string
+	for _, file := range files {
+		text, _ := os.ReadFile(file)
+		_, state, _ := strings.Cut(strings.TrimSpace(string(text)), ": ")
+		parts := strings.Split(strings.TrimPrefix(file, sysfs+"/"), "/")
+		name := fmt.Sprintf("port %s of %s", parts[2], parts[0])
+		if state == "ACTIVE" {
+			return fmt.Errorf("%s is active, but no interface in use here has an IP address on it: give its interface one, on InfiniBand through IPoIB", name)
+		}
+		down = append(down, fmt.Sprintf("%s is %s", name, strings.ToLower(state)))
+	}
+	return fmt.Errorf("no RDMA port is active (%s): check the cable, bring the interface up with `ip link set INTERFACE up`, and on InfiniBand run a subnet manager", strings.Join(down, ", "))
+}
+
+// LockLimit returns how many bytes this process may register, if that is limited.
+func LockLimit() (limit int64, limited bool) {
+	var r unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_MEMLOCK, &r) != nil || r.Cur > math.MaxInt64 {
+		return 0, false
+	}
+	var caps [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &caps[0])
+	return int64(r.Cur), err != nil || caps[0].Effective&(1<<unix.CAP_IPC_LOCK) == 0
+}
+
+func lockRemedy(limit int64) string {
+	return fmt.Sprintf("the locked-memory limit is %d KiB; raise it with `ulimit -l unlimited`, memlock in /etc/security/limits.conf, systemd's LimitMEMLOCK or Docker's --ulimit memlock=-1", limit>>10)
+}
