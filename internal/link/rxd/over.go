@@ -15,10 +15,7 @@ import (
 // bytes can wait at this end of it, and name is the link's Traits.Path. It takes
 // the path and the connection over, even if it fails.
 func Over(ctx context.Context, cfg Config, name string, path dgram.Path, capacity int) (link.Conn, error) {
-	s := side{cfg.Conn, cfg.Conn}
-	if cfg.TLS != nil {
-		s.wire = cfg.TLS
-	}
+	s := newSide(cfg.Conn, cfg.TLS)
 	ours := offer{token: random(), capacity: uint32(capacity)}
 	stop := context.AfterFunc(ctx, func() { _ = cfg.Conn.SetDeadline(time.Unix(1, 0)) })
 	began := time.Now()
