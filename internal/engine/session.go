@@ -252,6 +252,8 @@ func (s *Session) onControl(kind wire.Kind, frame []byte) error {
 		s.unmap(word)
 	case wire.KindGoodbye:
 		return errGoodbye
+	case wire.KindRefuse: // it crossed our Welcome
+		return &Rejection{}
 	default:
 		if s.remote != s.engine.self { // an endpoint hears its own Welcome
 			return violation("it greeted us twice")

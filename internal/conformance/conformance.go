@@ -1,0 +1,93 @@
+// Package conformance is the one suite of ofi's features. Every provider passes
+// it, and docs/features.md is its result.
+package conformance
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/weft/weft/ofi"
+)
+
+// Provider is a column of the matrix.
+type Provider struct {
+	Name string // as FI_PROVIDER takes it
+	Node string // the address to listen on; empty means 127.0.0.1
+}
+
+// feature is a row of the matrix.
+type feature struct {
+	name  string // of its test
+	label string
+	test  func(*rig)
+}
+
+type section struct {
+	title    string
+	features []feature
+}
+
+var sections = []section{
+	{"Endpoints", slices.Concat(endpointFeatures, connectionFeatures, contextFeatures)},
+	{"Messages", messageFeatures},
+	{"Remote memory", slices.Concat(memoryFeatures, atomicFeatures)},
+	{"Completion and order", slices.Concat(completionFeatures, triggerFeatures)},
+	{"Addresses", addressFeatures},
+}
+
+// mode is how a domain is driven. Each feature is tested in both, since one has
+// a lock and a goroutine that the other lacks.
+type mode struct {
+	name      string
+	threading ofi.Threading
+	progress  ofi.Progress
+}
+
+var modes = []mode{{"auto", ofi.ThreadSafe, ofi.ProgressAuto}, {"manual", ofi.ThreadDomain, ofi.ProgressManual}}
+
+// Run tests every feature on p, and fails if p's column of docs/features.md says
+// otherwise. With WEFT_UPDATE_FEATURES set, it writes the column instead. A feature
+// that p does not offer is skipped, and gets no tick.
+func Run(t *testing.T, p Provider) {
+	if _, err := ofi.GetInfo("", "", 0, &ofi.Info{Fabric: ofi.FabricAttr{ProvName: p.Name}}); err != nil {
+		t.Skip(err)
+	}
+	column := make(map[string]string)
+	for _, s := range sections {
+		for _, f := range s.features {
+			t.Run(f.name, func(t *testing.T) {
+				if cell := f.run(t, p); cell != "" {
+					column[f.label] = cell
+				}
+			})
+		}
+	}
+	if err := reconcile(p.Name, column); err != nil {
+		t.Error(err)
+	}
+}
+
+// run returns the feature's cell, or "" if -run left part of it out.
+func (f feature) run(t *testing.T, p Provider) string {
+	var cells []string
+	for _, m := range modes {
+		t.Run(m.name, func(t *testing.T) {
+			t.Cleanup(func() {
+				if t.Failed() || t.Skipped() {
+					cells = append(cells, absent)
+				} else {
+					cells = append(cells, tick)
+				}
+			})
+			f.test(&rig{T: t, provider: p, mode: m})
+		})
+	}
+	switch {
+	case len(cells) < len(modes):
+		return ""
+	case strings.Contains(strings.Join(cells, ""), absent):
+		return absent
+	}
+	return tick
+}
