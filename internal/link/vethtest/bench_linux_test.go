@@ -9,6 +9,9 @@ import (
 	"github.com/weft/weft/internal/testnet"
 )
 
+// rate is low enough for two cores to shape two cables, with a timer for each packet.
+const rate = "400mbit"
+
 func measure(b *testing.B, name string, cables int, run func(*testing.B, *hosts)) {
 	b.Run(name, func(b *testing.B) {
 		if testnet.IsolateBenchmark(b) {
@@ -59,11 +62,11 @@ func BenchmarkLoss(b *testing.B) {
 	}
 }
 
-// BenchmarkSharing reports how an rxd flow and a second flow share 1 Gbit/s.
+// BenchmarkSharing reports how an rxd flow and a second flow share a bottleneck.
 func BenchmarkSharing(b *testing.B) {
 	for _, other := range []string{"rxd", "tcp"} {
 		measure(b, other, 1, func(b *testing.B, h *hosts) {
-			h.limit(0, "1gbit")
+			h.limit(0, rate)
 			h.dialOver("rxd")
 			h.speed(h.end, time.Second/2) // the second flow finds the path full
 			late := h.open(weft.Config{Provider: other, NoListen: true})
@@ -78,13 +81,13 @@ func BenchmarkSharing(b *testing.B) {
 	}
 }
 
-// BenchmarkRails reports two rails of 1 Gbit/s against their provider on one,
+// BenchmarkRails reports two limited rails against their provider on one,
 // and the longest wait of an atomic when one of them goes silent.
 func BenchmarkRails(b *testing.B) {
 	for _, provider := range []string{"tcp", "rxd"} {
 		measure(b, provider, 2, func(b *testing.B, h *hosts) {
-			h.limit(0, "1gbit")
-			h.limit(1, "1gbit")
+			h.limit(0, rate)
+			h.limit(1, rate)
 			h.check(h.dial(weft.Config{Provider: "mrail", Rails: []string{provider + "@near0", provider + "@near1"}},
 				weft.Config{Provider: "mrail," + provider, Rails: []string{"far0", "far1"}}))
 			one := h.speed(h.open(weft.Config{Provider: provider, NoListen: true}), 2*time.Second)
