@@ -1,0 +1,274 @@
+//go:build plugin
+
+package main
+
+// #include "plugin.h"
+import "C"
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sync"
+	"unsafe"
+
+	"github.com/weft/weft/internal/param"
+	"github.com/weft/weft/ofi"
+)
+
+// What libfabric's installed headers lack, in one version or all.
+const (
+	flagCoreOnly     = 1 << 59   // a layer such as ofi_rxm asks, and would only slow Weft down
+	formatSockaddrIP = 17        // FI_SOCKADDR_IP
+	version15        = 1<<16 | 5 // which changed mr_mode and err_data
+	maxErrData       = 1024
+)
+
+// untranslated are the capabilities of package ofi that have no C calls here.
+const untranslated = ofi.CapHMEM | ofi.CapCollective
+
+// paths names the providers of package ofi that stand behind this one.
+var paths = sync.OnceValues(func() (string, error) {
+	infos, err := ofi.GetInfo("", "", 0, &ofi.Info{Fabric: ofi.FabricAttr{ProvName: param.PluginProvider.Get()}})
+	if err != nil {
+		logger().Warn("the provider weft cannot work", "why", err)
+		return "", &ofi.Error{Op: "getinfo", Code: ofi.ENODATA, Err: err}
+	}
+	return infos[0].Fabric.ProvName, nil
+})
+
+//export weftGetInfo
+func weftGetInfo(version C.uint32_t, node, service *C.char, flags C.uint64_t, hints *C.struct_fi_info, out **C.struct_fi_info) C.int {
+	if flags&flagCoreOnly != 0 {
+		return -C.FI_ENODATA
+	}
+	asked, err := infoOf("getinfo", hints)
+	if err != nil {
+		return status(refusal("getinfo", ofi.ENODATA, "%w", err))
+	}
+	if lacking := (asked.Caps | asked.Tx.Caps | asked.Rx.Caps) & untranslated; lacking != 0 {
+		return status(refusal("getinfo", ofi.ENODATA, "the plug-in does not offer %v", lacking))
+	}
+	// A C program that does not ask for threads of the provider's expects none.
+	asked.Domain.DataProgress = cmp.Or(asked.Domain.DataProgress, ofi.ProgressManual)
+	if version < version15 && asked.Domain.MRMode == 0 {
+		asked.Domain.MRMode = ofi.MRScalable
+	}
+	infos, err := ofi.GetInfo(C.GoString(node), C.GoString(service), ofi.Flags(flags)&(ofi.FlagSource|ofi.FlagNumericHost), asked)
+	if err != nil {
+		return status(err)
+	}
+	infos = slices.DeleteFunc(infos, func(i *ofi.Info) bool { return i.Fabric.ProvName != asked.Fabric.ProvName })
+	if len(infos) == 0 {
+		return status(refusal("getinfo", ofi.ENODATA, "only a part of %s meets the hints: name it in %s", asked.Fabric.ProvName, param.PluginProvider.Name()))
+	}
+	for _, i := range infos {
+		c := newInfo(i)
+		if hints != nil {
+			c.handle = hints.handle
+			if hints.domain_attr != nil {
+				c.domain_attr.domain = hints.domain_attr.domain
+			}
+			if hints.fabric_attr != nil {
+				c.fabric_attr.fabric = hints.fabric_attr.fabric
+			}
+		}
+		give(out, c)
+		out = &c.next
+	}
+	return 0
+}
+
+// infoOf reads an fi_info, any part of which may be missing.
+func infoOf(op string, c *C.struct_fi_info) (i *ofi.Info, err error) {
+	i = new(ofi.Info)
+	if i.Fabric.ProvName, err = paths(); err != nil || c == nil {
+		return i, err
+	}
+	if r, err := lookUp[*request](op, c.handle); err == nil {
+		i = r.info.Clone()
+	}
+	toGo.info(c, i)
+	if i.Caps&ofi.CapMulticast != 0 || i.EP.Protocol == ofi.ProtoUDP {
+		i.Fabric.ProvName = "udp"
+	}
+	if i.AddrFormat == formatSockaddrIP {
+		i.AddrFormat = ofi.FormatSockaddr
+	}
+	if c.src_addr != nil {
+		i.SrcAddr, _, err = decode(op, i.AddrFormat, c.src_addr, c.src_addrlen)
+	}
+	if c.dest_addr != nil && err == nil {
+		i.DestAddr, _, err = decode(op, i.AddrFormat, c.dest_addr, c.dest_addrlen)
+	}
+	return i, err
+}
+
+// newInfo returns an fi_info for the application to free.
+func newInfo(i *ofi.Info) *C.struct_fi_info {
+	i = i.Clone()
+	i.Caps &^= untranslated
+	i.Tx.Caps &^= untranslated
+	i.Rx.Caps &^= untranslated
+	i.Domain.MaxErrData = maxErrData
+	c := C.weft_new_info()
+	toC.info(c, i)
+	c.src_addr, c.src_addrlen = newBytes(i.SrcAddr != "", encode(i.AddrFormat, i.SrcAddr))
+	c.dest_addr, c.dest_addrlen = newBytes(i.DestAddr != "", encode(i.AddrFormat, i.DestAddr))
+	if i.NIC != nil {
+		c.nic = newNIC(i.NIC)
+	}
+	return c
+}
+
+func newBytes(wanted bool, b []byte) (unsafe.Pointer, C.size_t) {
+	if !wanted || len(b) == 0 {
+		return nil, 0
+	}
+	return C.CBytes(b), C.size_t(len(b))
+}
+
+func newNIC(n *ofi.NIC) *C.struct_fid_nic {
+	c := C.weft_new_nic()
+	d, l := c.device_attr, c.link_attr
+	for field, value := range map[**C.char]*string{
+		&d.name: &n.Name, &d.device_id: &n.DeviceID, &d.device_version: &n.DeviceVersion, &d.vendor_id: &n.VendorID,
+		&d.driver: &n.Driver, &d.firmware: &n.Firmware, &l.address: &n.Address, &l.network_type: &n.NetworkType,
+	} {
+		toC.text(field, value)
+	}
+	l.mtu, l.speed, l.state = C.size_t(n.MTU), C.size_t(n.Speed), uint32(n.State)
+	pci := (*C.struct_fi_pci_attr)(unsafe.Pointer(&c.bus_attr.attr))
+	if _, err := fmt.Sscanf(n.PCI, "%x:%x:%x.%x", &pci.domain_id, &pci.bus_id, &pci.device_id, &pci.function_id); err == nil {
+		c.bus_attr.bus_type = C.FI_BUS_PCI
+	}
+	return c
+}
+
+// direction is which way attributes are copied, so that one list serves both.
+type direction bool
+
+const toC, toGo direction = true, false
+
+type integer interface {
+	~int | ~int32 | ~int64 | ~uint8 | ~uint32 | ~uint64
+}
+
+func tie[A, B integer](d direction, c *A, g *B) {
+	if d == toC {
+		*c = A(*g)
+	} else {
+		*g = B(*c) // FI_SHARED_CONTEXT becomes -1, as it should
+	}
+}
+
+func (d direction) text(c **C.char, g *string) {
+	if d == toGo {
+		*g = C.GoString(*c)
+	} else if *g != "" {
+		*c = C.CString(*g)
+	}
+}
+
+func (d direction) key(c **C.uint8_t, size *C.size_t, g *[]byte) {
+	if d == toGo {
+		if *size > 0 {
+			*g = slices.Clone(bytesAt(unsafe.Pointer(*c), *size))
+		}
+		return
+	}
+	p, n := newBytes(true, *g)
+	*c, *size = (*C.uint8_t)(p), n
+}
+
+func (d direction) info(c *C.struct_fi_info, g *ofi.Info) {
+	tie(d, &c.caps, &g.Caps)
+	tie(d, &c.mode, &g.Mode)
+	tie(d, &c.addr_format, &g.AddrFormat)
+	d.tx(c.tx_attr, &g.Tx)
+	d.rx(c.rx_attr, &g.Rx)
+	d.endpoint(c.ep_attr, &g.EP)
+	d.domain(c.domain_attr, &g.Domain)
+	if c.fabric_attr != nil {
+		d.text(&c.fabric_attr.name, &g.Fabric.Name)
+	}
+}
+
+func (d direction) tx(c *C.struct_fi_tx_attr, g *ofi.TxAttr) {
+	if c == nil {
+		return
+	}
+	tie(d, &c.caps, &g.Caps)
+	tie(d, &c.mode, &g.Mode)
+	tie(d, &c.op_flags, &g.OpFlags)
+	tie(d, &c.msg_order, &g.MsgOrder)
+	tie(d, &c.comp_order, &g.CompOrder)
+	tie(d, &c.inject_size, &g.InjectSize)
+	tie(d, &c.size, &g.Size)
+	tie(d, &c.iov_limit, &g.IOVLimit)
+	tie(d, &c.rma_iov_limit, &g.RMAIOVLimit)
+	tie(d, &c.tclass, &g.TClass)
+}
+
+func (d direction) rx(c *C.struct_fi_rx_attr, g *ofi.RxAttr) {
+	if c == nil {
+		return
+	}
+	tie(d, &c.caps, &g.Caps)
+	tie(d, &c.mode, &g.Mode)
+	tie(d, &c.op_flags, &g.OpFlags)
+	tie(d, &c.msg_order, &g.MsgOrder)
+	tie(d, &c.comp_order, &g.CompOrder)
+	tie(d, &c.total_buffered_recv, &g.TotalBufferedRecv)
+	tie(d, &c.size, &g.Size)
+	tie(d, &c.iov_limit, &g.IOVLimit)
+}
+
+func (d direction) endpoint(c *C.struct_fi_ep_attr, g *ofi.EPAttr) {
+	if c == nil {
+		return
+	}
+	tie(d, &c._type, &g.Type)
+	tie(d, &c.protocol, &g.Protocol)
+	tie(d, &c.protocol_version, &g.ProtocolVersion)
+	tie(d, &c.max_msg_size, &g.MaxMsgSize)
+	tie(d, &c.msg_prefix_size, &g.MsgPrefixSize)
+	tie(d, &c.max_order_raw_size, &g.MaxOrderRAWSize)
+	tie(d, &c.max_order_war_size, &g.MaxOrderWARSize)
+	tie(d, &c.max_order_waw_size, &g.MaxOrderWAWSize)
+	tie(d, &c.mem_tag_format, &g.MemTagFormat)
+	tie(d, &c.tx_ctx_cnt, &g.TxCtxCnt)
+	tie(d, &c.rx_ctx_cnt, &g.RxCtxCnt)
+	d.key(&c.auth_key, &c.auth_key_size, &g.AuthKey)
+}
+
+func (d direction) domain(c *C.struct_fi_domain_attr, g *ofi.DomainAttr) {
+	if c == nil {
+		return
+	}
+	d.text(&c.name, &g.Name)
+	tie(d, &c.threading, &g.Threading)
+	tie(d, &c.control_progress, &g.ControlProgress)
+	tie(d, C.weft_data_progress(c), &g.DataProgress)
+	tie(d, &c.resource_mgmt, &g.ResourceMgmt)
+	tie(d, &c.av_type, &g.AVType)
+	tie(d, &c.mr_mode, &g.MRMode)
+	tie(d, &c.mr_key_size, &g.MRKeySize)
+	tie(d, &c.cq_data_size, &g.CQDataSize)
+	tie(d, &c.cq_cnt, &g.CQCnt)
+	tie(d, &c.ep_cnt, &g.EPCnt)
+	tie(d, &c.tx_ctx_cnt, &g.TxCtxCnt)
+	tie(d, &c.rx_ctx_cnt, &g.RxCtxCnt)
+	tie(d, &c.max_ep_tx_ctx, &g.MaxEPTxCtx)
+	tie(d, &c.max_ep_rx_ctx, &g.MaxEPRxCtx)
+	tie(d, &c.max_ep_stx_ctx, &g.MaxEPSTxCtx)
+	tie(d, &c.max_ep_srx_ctx, &g.MaxEPSRxCtx)
+	tie(d, &c.cntr_cnt, &g.CntrCnt)
+	tie(d, &c.mr_iov_limit, &g.MRIOVLimit)
+	tie(d, &c.caps, &g.Caps)
+	tie(d, &c.mode, &g.Mode)
+	d.key(&c.auth_key, &c.auth_key_size, &g.AuthKey)
+	tie(d, &c.max_err_data, &g.MaxErrData)
+	tie(d, &c.mr_cnt, &g.MRCnt)
+	tie(d, &c.tclass, &g.TClass)
+}

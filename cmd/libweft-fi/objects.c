@@ -1,0 +1,187 @@
+//go:build plugin
+
+// The tables of every class of object, apart from an endpoint's for transfers.
+#include "_cgo_export.h"
+
+#define OUT ((struct fid **)out)
+#define CONTEXT void *context
+
+static int unsupported(void) { return -FI_ENOSYS; }
+#define NO ((void *)unsupported)
+
+ENTRY(int, fid_close, weftClose(SELF(f)), struct fid *f)
+ENTRY(int, fid_bind, weftBind(SELF(f), other, flags), struct fid *f, struct fid *other, uint64_t flags)
+ENTRY(int, fid_control, weftControl(SELF(f), command, arg), struct fid *f, int command, void *arg)
+
+static struct fi_ops fid_ops = {.size = sizeof fid_ops, .close = fid_close, .bind = fid_bind, .control = fid_control, .ops_open = NO};
+
+#define FABRIC struct fid_fabric *f
+ENTRY(int, open_domain, weftOpenDomain(SELF(f), info, OUT, (uintptr_t)context), FABRIC, struct fi_info *info, struct fid_domain **out, CONTEXT)
+ENTRY(int, open_passive, weftOpenPassive(SELF(f), info, OUT, (uintptr_t)context), FABRIC, struct fi_info *info, struct fid_pep **out, CONTEXT)
+ENTRY(int, open_eq, weftOpenEQ(SELF(f), attr, OUT, (uintptr_t)context), FABRIC, struct fi_eq_attr *attr, struct fid_eq **out, CONTEXT)
+ENTRY(int, open_wait, weftOpenWaitSet(SELF(f), attr, OUT), FABRIC, struct fi_wait_attr *attr, struct fid_wait **out)
+ENTRY(int, trywait, weftTryWait(fids, count), FABRIC, struct fid **fids, int count)
+
+static struct fi_ops_fabric fabric_ops = {sizeof fabric_ops, open_domain, open_passive, open_eq, open_wait, trywait};
+
+#define DOMAIN struct fid_domain *d
+ENTRY(int, open_av, weftOpenAV(SELF(d), attr, OUT, (uintptr_t)context), DOMAIN, struct fi_av_attr *attr, struct fid_av **out, CONTEXT)
+ENTRY(int, open_cq, weftOpenCQ(SELF(d), attr, OUT, (uintptr_t)context), DOMAIN, struct fi_cq_attr *attr, struct fid_cq **out, CONTEXT)
+ENTRY(int, open_endpoint, weftOpenEndpoint(SELF(d), info, OUT, (uintptr_t)context), DOMAIN, struct fi_info *info, struct fid_ep **out, CONTEXT)
+ENTRY(int, open_scalable, weftOpenScalable(SELF(d), info, OUT, (uintptr_t)context), DOMAIN, struct fi_info *info, struct fid_ep **out, CONTEXT)
+ENTRY(int, open_counter, weftOpenCounter(SELF(d), attr, OUT, (uintptr_t)context), DOMAIN, struct fi_cntr_attr *attr, struct fid_cntr **out, CONTEXT)
+ENTRY(int, open_poll, weftOpenPollSet(SELF(d), OUT), DOMAIN, struct fi_poll_attr *attr, struct fid_poll **out)
+ENTRY(int, open_stx, weftOpenSharedTx(SELF(d), attr, OUT, (uintptr_t)context), DOMAIN, struct fi_tx_attr *attr, struct fid_stx **out, CONTEXT)
+ENTRY(int, open_srx, weftOpenSharedRx(SELF(d), attr, OUT, (uintptr_t)context), DOMAIN, struct fi_rx_attr *attr, struct fid_ep **out, CONTEXT)
+ENTRY(int, query_atomic, weftQueryAtomic(SELF(d), type, op, flags, attr),
+      DOMAIN, enum fi_datatype type, enum fi_op op, struct fi_atomic_attr *attr, uint64_t flags)
+
+static struct fi_ops_domain domain_ops = {
+	sizeof domain_ops, open_av, open_cq, open_endpoint, open_scalable, open_counter, open_poll, open_stx, open_srx, query_atomic, NO,
+};
+
+#define REGISTER(iov, count) \
+	weftRegister(SELF(d), (struct iovec *)(iov), \
+		     &(struct fi_mr_attr){.iov_count = count, .access = access, .offset = offset, .requested_key = key, .context = context}, flags, OUT)
+#define REGION uint64_t access, uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **out, CONTEXT
+ENTRY(int, mr_reg, REGISTER((&(struct iovec){(void *)buf, len}), 1), struct fid *d, const void *buf, size_t len, REGION)
+ENTRY(int, mr_regv, REGISTER(iov, count), struct fid *d, const struct iovec *iov, size_t count, REGION)
+ENTRY(int, mr_regattr, weftRegister(SELF(d), (struct iovec *)attr->mr_iov, (struct fi_mr_attr *)attr, flags, OUT),
+      struct fid *d, const struct fi_mr_attr *attr, uint64_t flags, struct fid_mr **out)
+
+static struct fi_ops_mr mr_ops = {sizeof mr_ops, mr_reg, mr_regv, mr_regattr};
+
+#define AV struct fid_av *av
+#define CODES (flags & FI_SYNC_ERR ? context : NULL)
+#define INSERTED fi_addr_t *addrs, uint64_t flags, CONTEXT
+ENTRY(int, av_insert, weftInsert(SELF(av), (void *)names, count, addrs, flags, CODES), AV, const void *names, size_t count, INSERTED)
+ENTRY(int, av_insertsvc, weftInsertService(SELF(av), (char *)node, (char *)service, addrs, flags, CODES), AV, const char *node, const char *service, INSERTED)
+ENTRY(int, av_insertsym, weftInsertSymmetric(SELF(av), (char *)node, nodes, (char *)service, ports, addrs, flags, CODES),
+      AV, const char *node, size_t nodes, const char *service, size_t ports, INSERTED)
+ENTRY(int, av_remove, weftRemove(SELF(av), addrs, count), AV, fi_addr_t *addrs, size_t count, uint64_t flags)
+ENTRY(int, av_lookup, weftLookUp(SELF(av), addr, name, len), AV, fi_addr_t addr, void *name, size_t *len)
+
+static const char forked_text[] = "the provider weft does not work in the child of a fork";
+
+static const char *av_straddr(AV, const void *name, char *buf, size_t *len)
+{
+	if (weft_forked)
+		return forked_text;
+	weftAddressText(SELF(av), (void *)name, buf, len);
+	return buf;
+}
+
+static struct fi_ops_av av_ops = {sizeof av_ops, av_insert, av_insertsvc, av_insertsym, av_remove, av_lookup, av_straddr};
+
+#define CQ struct fid_cq *cq
+#define ENTRIES void *buf, size_t count
+ENTRY(ssize_t, cq_read, weftReadCQ(SELF(cq), buf, count, NULL), CQ, ENTRIES)
+ENTRY(ssize_t, cq_readfrom, weftReadCQ(SELF(cq), buf, count, sources), CQ, ENTRIES, fi_addr_t *sources)
+ENTRY(ssize_t, cq_readerr, weftReadCQError(SELF(cq), entry), CQ, struct fi_cq_err_entry *entry, uint64_t flags)
+ENTRY(ssize_t, cq_sread, weftAwaitCQ(SELF(cq), buf, count, NULL, timeout), CQ, ENTRIES, const void *hint, int timeout)
+ENTRY(ssize_t, cq_sreadfrom, weftAwaitCQ(SELF(cq), buf, count, sources, timeout), CQ, ENTRIES, fi_addr_t *sources, const void *hint, int timeout)
+ENTRY(int, cq_signal, weftSignalCQ(SELF(cq)), CQ)
+
+// A failed completion's data is the reason in words, unless it is a stranger's address.
+static const char *cq_strerror(CQ, int code, const void *data, char *buf, size_t len)
+{
+	return weft_forked ? forked_text : weftErrorText(code, code == FI_EADDRNOTAVAIL ? NULL : (char *)data, buf, len);
+}
+
+static struct fi_ops_cq cq_ops = {sizeof cq_ops, cq_read, cq_readfrom, cq_readerr, cq_sread, cq_sreadfrom, cq_signal, cq_strerror};
+
+#define EQ struct fid_eq *eq
+ENTRY(ssize_t, eq_read, weftReadEQ(SELF(eq), kind, buf, len, 0, flags), EQ, uint32_t *kind, void *buf, size_t len, uint64_t flags)
+ENTRY(ssize_t, eq_readerr, weftReadEQError(SELF(eq), entry), EQ, struct fi_eq_err_entry *entry, uint64_t flags)
+ENTRY(ssize_t, eq_write, weftWriteEQ(SELF(eq), kind, (void *)buf, len), EQ, uint32_t kind, const void *buf, size_t len, uint64_t flags)
+ENTRY(ssize_t, eq_sread, weftReadEQ(SELF(eq), kind, buf, len, timeout, flags), EQ, uint32_t *kind, void *buf, size_t len, int timeout, uint64_t flags)
+
+static const char *eq_strerror(EQ, int code, const void *data, char *buf, size_t len)
+{
+	return weft_forked ? forked_text : weftErrorText(code, NULL, buf, len);
+}
+
+static struct fi_ops_eq eq_ops = {sizeof eq_ops, eq_read, eq_readerr, eq_write, eq_sread, eq_strerror};
+
+// A read has no way to fail, so in the child of a fork a counter shows one error.
+#define COUNTER struct fid_cntr *c
+static uint64_t counter_read(COUNTER) { return weft_forked ? 0 : weftReadCounter(SELF(c), false); }
+static uint64_t counter_readerr(COUNTER) { return weft_forked ? 1 : weftReadCounter(SELF(c), true); }
+ENTRY(int, counter_add, weftChangeCounter(SELF(c), false, true, n), COUNTER, uint64_t n)
+ENTRY(int, counter_set, weftChangeCounter(SELF(c), false, false, n), COUNTER, uint64_t n)
+ENTRY(int, counter_adderr, weftChangeCounter(SELF(c), true, true, n), COUNTER, uint64_t n)
+ENTRY(int, counter_seterr, weftChangeCounter(SELF(c), true, false, n), COUNTER, uint64_t n)
+ENTRY(int, counter_wait, weftAwaitCounter(SELF(c), threshold, timeout), COUNTER, uint64_t threshold, int timeout)
+
+static struct fi_ops_cntr counter_ops = {
+	sizeof counter_ops, counter_read, counter_readerr, counter_add, counter_set, counter_wait, counter_adderr, counter_seterr,
+};
+
+ENTRY(int, set_wait, weftWait(SELF(s), timeout), struct fid_wait *s, int timeout)
+ENTRY(int, set_poll, weftPoll(SELF(s), contexts, count), struct fid_poll *s, void **contexts, int count)
+ENTRY(int, set_add, weftChangePollSet(SELF(s), member, true), struct fid_poll *s, struct fid *member, uint64_t flags)
+ENTRY(int, set_del, weftChangePollSet(SELF(s), member, false), struct fid_poll *s, struct fid *member, uint64_t flags)
+
+static struct fi_ops_wait wait_ops = {sizeof wait_ops, set_wait};
+static struct fi_ops_poll poll_ops = {sizeof poll_ops, set_poll, set_add, set_del};
+
+#define EP struct fid_ep *ep
+ENTRY(ssize_t, ep_cancel, weftCancel(SELF(f), (uintptr_t)context), fid_t f, CONTEXT)
+ENTRY(int, ep_getopt, weftGetOption(SELF(f), level, name, value, len), fid_t f, int level, int name, void *value, size_t *len)
+ENTRY(int, ep_setopt, weftSetOption(SELF(f), level, name, (void *)value, len), fid_t f, int level, int name, const void *value, size_t len)
+ENTRY(int, ep_tx_context, weftOpenContext(SELF(ep), FI_CLASS_TX_CTX, index, attr, NULL, OUT, (uintptr_t)context),
+      EP, int index, struct fi_tx_attr *attr, struct fid_ep **out, CONTEXT)
+ENTRY(int, ep_rx_context, weftOpenContext(SELF(ep), FI_CLASS_RX_CTX, index, NULL, attr, OUT, (uintptr_t)context),
+      EP, int index, struct fi_rx_attr *attr, struct fid_ep **out, CONTEXT)
+
+static ssize_t size_left(EP) { return -FI_ENOSYS; }
+
+static struct fi_ops_ep ep_ops = {sizeof ep_ops, ep_cancel, ep_getopt, ep_setopt, ep_tx_context, ep_rx_context, size_left, size_left};
+
+#define PRIVATE const void *data, size_t len
+ENTRY(int, cm_setname, weftSetName(SELF(f), name, len), fid_t f, void *name, size_t len)
+ENTRY(int, cm_getname, weftGetName(SELF(f), name, len), fid_t f, void *name, size_t *len)
+ENTRY(int, cm_getpeer, weftGetPeer(SELF(ep), name, len), EP, void *name, size_t *len)
+ENTRY(int, cm_connect, weftConnect(SELF(ep), (void *)name, (void *)data, len), EP, const void *name, PRIVATE)
+ENTRY(int, cm_accept, weftAccept(SELF(ep), (void *)data, len), EP, PRIVATE)
+ENTRY(int, cm_shutdown, weftShutdown(SELF(ep)), EP, uint64_t flags)
+ENTRY(int, cm_join, weftJoin(SELF(ep), (void *)name, flags, OUT, (uintptr_t)context), EP, const void *name, uint64_t flags, struct fid_mc **out, CONTEXT)
+ENTRY(int, cm_listen, weftListen(SELF(pep)), struct fid_pep *pep)
+ENTRY(int, cm_reject, weftReject(SELF(pep), request, (void *)data, len), struct fid_pep *pep, fid_t request, PRIVATE)
+
+static struct fi_ops_cm active_ops = {sizeof active_ops, cm_setname, cm_getname, cm_getpeer, cm_connect, NO, cm_accept, NO, cm_shutdown, cm_join};
+static struct fi_ops_cm passive_ops = {sizeof passive_ops, cm_setname, cm_getname, NO, NO, cm_listen, NO, cm_reject, NO, NO};
+static struct fi_ops_cm scalable_ops = {sizeof scalable_ops, NO, cm_getname, NO, NO, NO, NO, NO, NO, NO};
+
+// refusals stands for a table of transfers that an object lacks.
+static ssize_t refuse(void) { return -FI_ENOSYS; }
+static struct { size_t size; ssize_t (*calls[16])(void); } refusals = {sizeof refusals, {[0 ... 15] = refuse}};
+
+struct object *weft_new_object(size_t fclass, uintptr_t context)
+{
+	struct object *o = calloc(1, sizeof *o);
+	if (!o)
+		abort(); // as Go does
+	struct fid_ep *ep = &o->as.ep;
+	void *none = &refusals;
+	switch (fclass) {
+	case FI_CLASS_FABRIC: o->as.fabric.ops = &fabric_ops; break;
+	case FI_CLASS_DOMAIN: o->as.domain = (struct fid_domain){.ops = &domain_ops, .mr = &mr_ops}; break;
+	case FI_CLASS_AV: o->as.av.ops = &av_ops; break;
+	case FI_CLASS_CQ: o->as.cq.ops = &cq_ops; break;
+	case FI_CLASS_EQ: o->as.eq.ops = &eq_ops; break;
+	case FI_CLASS_CNTR: o->as.cntr.ops = &counter_ops; break;
+	case FI_CLASS_WAIT: o->as.wait.ops = &wait_ops; break;
+	case FI_CLASS_POLL: o->as.poll.ops = &poll_ops; break;
+	case FI_CLASS_STX_CTX: ep->ops = &ep_ops; break;
+	case FI_CLASS_PEP: *ep = (struct fid_ep){.ops = &ep_ops, .cm = &passive_ops}; break;
+	case FI_CLASS_SEP: *ep = (struct fid_ep){{0}, &ep_ops, &scalable_ops, none, none, none, none, none}; break;
+	case FI_CLASS_EP:
+	case FI_CLASS_TX_CTX:
+	case FI_CLASS_RX_CTX:
+	case FI_CLASS_SRX_CTX:
+		*ep = (struct fid_ep){{0}, &ep_ops, &active_ops, &weft_msg_ops, &weft_rma_ops, &weft_tagged_ops, &weft_atomic_ops, none};
+	}
+	o->as.fid = (struct fid){fclass, (void *)context, &fid_ops};
+	return o;
+}

@@ -1,0 +1,77 @@
+// What the C and Go halves of the plug-in share. It compiles against the headers
+// of libfabric 1.17 and of 2.x, and links to neither.
+#pragma once
+
+#include <stdbool.h>
+#include <stdlib.h>
+
+#include <rdma/fabric.h>
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_collective.h>
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_rma.h>
+#include <rdma/fi_tagged.h>
+#include <rdma/fi_trigger.h>
+
+enum { WEFT_VERSION = FI_VERSION(0, 1) };
+
+#pragma GCC visibility push(hidden)
+
+// An object is any of libfabric's, followed by the Go value behind it.
+struct object {
+	union {
+		struct fid fid;
+		struct fid_fabric fabric;
+		struct fid_domain domain;
+		struct fid_av av;
+		struct fid_av_set av_set;
+		struct fid_mr mr;
+		struct fid_cq cq;
+		struct fid_eq eq;
+		struct fid_cntr cntr;
+		struct fid_wait wait;
+		struct fid_poll poll;
+		struct fid_ep ep;
+		struct fid_mc mc;
+	} as;
+	void *self;     // pinned while the object is open
+	bool own_flags; // it is an endpoint whose usual flags are not those of package ofi
+};
+
+struct object *weft_new_object(size_t fclass, uintptr_t context);
+
+extern struct fi_ops_msg weft_msg_ops;
+extern struct fi_ops_tagged weft_tagged_ops;
+extern struct fi_ops_rma weft_rma_ops;
+extern struct fi_ops_atomic weft_atomic_ops;
+
+// These allocate as fi_freeinfo frees.
+struct fi_info *weft_new_info(void);
+struct fid_nic *weft_new_nic(void);
+
+// Later headers put this field in a union, where Go cannot name it.
+enum fi_progress *weft_data_progress(struct fi_domain_attr *attr);
+
+// The forms of the calls that transfer, as bits.
+enum {
+	WEFT_TAGGED = 1,
+	WEFT_DATA = 2,   // it carries data for the peer's completion
+	WEFT_INJECT = 4, // it leaves no completion
+	WEFT_USUAL = 8,  // it takes no flags, so the endpoint's apply
+};
+
+// weft_forked is set in the child of a fork, which has Go's memory and none of
+// its threads.
+extern bool weft_forked;
+
+#pragma GCC visibility pop
+
+// GO calls into Go, unless that could hang.
+#define GO(call) (weft_forked ? -FI_EOPBADSTATE : (call))
+
+// ENTRY defines a function of libfabric's tables as one call into Go.
+#define ENTRY(type, name, call, ...) static type name(__VA_ARGS__) { return GO(call); }
+
+#define SELF(fid) (((struct object *)(fid))->self)

@@ -1,0 +1,207 @@
+//go:build plugin
+
+package main
+
+// #include "plugin.h"
+import "C"
+
+import (
+	"cmp"
+	"unsafe"
+
+	"github.com/weft/weft/ofi"
+)
+
+//export weftSend
+func weftSend(p unsafe.Pointer, form C.int, buf unsafe.Pointer, size C.size_t, dest, tag, data, context C.uint64_t) C.ssize_t {
+	return C.ssize_t(status((*endpoint)(p).send(form, bytesAt(buf, size), ofi.Addr(dest), uint64(tag), uint64(data), uint64(context))))
+}
+
+func (e *endpoint) send(form C.int, buf []byte, dest ofi.Addr, tag, data, context uint64) error {
+	switch form {
+	case 0:
+		return e.Send(buf, dest, context)
+	case C.WEFT_DATA:
+		return e.SendData(buf, data, dest, context)
+	case C.WEFT_INJECT:
+		return e.Inject(buf, dest)
+	case C.WEFT_INJECT | C.WEFT_DATA:
+		return e.InjectData(buf, data, dest)
+	case C.WEFT_TAGGED:
+		return e.TSend(buf, dest, tag, context)
+	case C.WEFT_TAGGED | C.WEFT_DATA:
+		return e.TSendData(buf, data, dest, tag, context)
+	case C.WEFT_TAGGED | C.WEFT_INJECT:
+		return e.TInject(buf, dest, tag)
+	}
+	return e.TInjectData(buf, data, dest, tag)
+}
+
+//export weftRecv
+func weftRecv(p unsafe.Pointer, form C.int, buf unsafe.Pointer, size C.size_t, src, tag, ignore, context C.uint64_t) C.ssize_t {
+	e := (*endpoint)(p)
+	if form&C.WEFT_TAGGED != 0 {
+		return C.ssize_t(status(e.TRecv(bytesAt(buf, size), ofi.Addr(src), uint64(tag), uint64(ignore), uint64(context))))
+	}
+	return C.ssize_t(status(e.Recv(bytesAt(buf, size), ofi.Addr(src), uint64(context))))
+}
+
+// shortList is how many entries of a list have room on the stack.
+const shortList = 4
+
+// longList is far above ofi's limit, and keeps a wild count from being allocated.
+const longList = 1 << 16
+
+// vector appends the buffers of a list of iovecs or, with the size of a value, of fi_iocs.
+func vector[T C.struct_iovec | C.struct_fi_ioc](op string, parts [][]byte, list *T, count C.size_t, unit int) ([][]byte, error) {
+	if count > longList || list == nil && count > 0 {
+		return nil, refusal(op, ofi.EINVAL, "a list of %d entries is null, or too long", count)
+	}
+	for _, v := range unsafe.Slice((*C.struct_iovec)(unsafe.Pointer(list)), count) {
+		parts = append(parts, bytesAt(v.iov_base, v.iov_len*C.size_t(unit)))
+	}
+	return parts, nil
+}
+
+// ranges is vector for the peer's memory.
+func ranges[T C.struct_fi_rma_iov | C.struct_fi_rma_ioc](op string, parts []ofi.RMAIOV, list *T, count C.size_t, unit int) ([]ofi.RMAIOV, error) {
+	if count > longList || list == nil && count > 0 {
+		return nil, refusal(op, ofi.EINVAL, "a list of %d remote ranges is null, or too long", count)
+	}
+	for _, v := range unsafe.Slice((*C.struct_fi_rma_iov)(unsafe.Pointer(list)), count) {
+		parts = append(parts, ofi.RMAIOV{Addr: uint64(v.addr), Len: int(v.len) * unit, Key: uint64(v.key)})
+	}
+	return parts, nil
+}
+
+// flagsOf returns all the flags of a call in one direction.
+func (e *endpoint) flagsOf(direction ofi.Flags, form C.int, given C.uint64_t) ofi.Flags {
+	flags := ofi.Flags(given)
+	if form&C.WEFT_USUAL != 0 {
+		flags |= e.usualFlags(direction)
+	}
+	if form&C.WEFT_DATA != 0 {
+		flags |= ofi.FlagRemoteCQData
+	}
+	return flags
+}
+
+func messageOf(c *C.struct_fi_msg_tagged, room [][]byte) (m ofi.Msg, err error) {
+	m = ofi.Msg{Addr: ofi.Addr(c.addr), Tag: uint64(c.tag), Ignore: uint64(c.ignore), Data: uint64(c.data), Context: contextAt(&c.context)}
+	m.IOV, err = vector("msg", room, c.msg_iov, c.iov_count, 1)
+	return m, err
+}
+
+//export weftMessage
+func weftMessage(p unsafe.Pointer, form C.int, direction C.uint64_t, c *C.struct_fi_msg_tagged, given C.uint64_t) C.ssize_t {
+	var room [shortList][]byte
+	e := (*endpoint)(p)
+	flags := e.flagsOf(ofi.Flags(direction), form, given)
+	m, err := messageOf(c, room[:0])
+	if err == nil {
+		m.Trigger, err = triggerOf(flags, &c.context)
+	}
+	switch tagged := form&C.WEFT_TAGGED != 0; {
+	case err != nil:
+	case direction == C.FI_SEND && tagged:
+		err = e.TSendMsg(&m, flags)
+	case direction == C.FI_SEND:
+		err = e.SendMsg(&m, flags)
+	case tagged:
+		err = e.TRecvMsg(&m, flags)
+	default:
+		err = e.RecvMsg(&m, flags)
+	}
+	return C.ssize_t(status(err))
+}
+
+func accessOf(c *C.struct_fi_msg_rma, local [][]byte, remote []ofi.RMAIOV) (m ofi.RMAMsg, err error) {
+	m = ofi.RMAMsg{Addr: ofi.Addr(c.addr), Data: uint64(c.data), Context: contextAt(&c.context)}
+	if m.IOV, err = vector("rma", local, c.msg_iov, c.iov_count, 1); err == nil {
+		m.Remote, err = ranges("rma", remote, c.rma_iov, c.rma_iov_count, 1)
+	}
+	return m, err
+}
+
+//export weftAccess
+func weftAccess(p unsafe.Pointer, form C.int, kind C.uint64_t, c *C.struct_fi_msg_rma, given C.uint64_t) C.ssize_t {
+	var local [shortList][]byte
+	var remote [shortList]ofi.RMAIOV
+	e := (*endpoint)(p)
+	flags := e.flagsOf(ofi.FlagTransmit, form, given)
+	m, err := accessOf(c, local[:0], remote[:0])
+	if err == nil {
+		m.Trigger, err = triggerOf(flags, &c.context)
+	}
+	switch {
+	case err != nil:
+	case kind == C.FI_READ:
+		err = e.ReadMsg(&m, flags&^ofi.FlagInject)
+	case form == C.WEFT_INJECT:
+		err = e.InjectWrite(m.IOV[0], m.Addr, m.Remote[0].Addr, m.Remote[0].Key)
+	case form == C.WEFT_INJECT|C.WEFT_DATA:
+		err = e.InjectWriteData(m.IOV[0], m.Data, m.Addr, m.Remote[0].Addr, m.Remote[0].Key)
+	default:
+		err = e.WriteMsg(&m, flags)
+	}
+	return C.ssize_t(status(err))
+}
+
+type atomicRoom struct {
+	operands, compares, results [shortList][]byte
+	remote                      [shortList]ofi.RMAIOV
+}
+
+func atomicOf(c *C.struct_fi_msg_atomic, fetch *C.struct_fi_msg_fetch, compare *C.struct_fi_msg_compare, room *atomicRoom) (m ofi.AtomicMsg, err error) {
+	const op = "atomic"
+	m = ofi.AtomicMsg{
+		Op: ofi.AtomicOp(c.op), Datatype: ofi.Datatype(c.datatype), Addr: ofi.Addr(c.addr), Data: uint64(c.data), Context: contextAt(&c.context),
+	}
+	var errs [4]error
+	unit := m.Datatype.Size()
+	if m.Op != ofi.AtomicRead {
+		m.IOV, errs[0] = vector(op, room.operands[:0], c.msg_iov, c.iov_count, unit)
+	}
+	if fetch != nil {
+		m.Result, errs[1] = vector(op, room.results[:0], fetch.msg_iov, fetch.iov_count, unit)
+	}
+	if compare != nil {
+		m.Compare, errs[2] = vector(op, room.compares[:0], compare.msg_iov, compare.iov_count, unit)
+	}
+	m.Remote, errs[3] = ranges(op, room.remote[:0], c.rma_iov, c.rma_iov_count, unit)
+	return m, cmp.Or(errs[:]...)
+}
+
+//export weftAtomic
+func weftAtomic(p unsafe.Pointer, form C.int, c *C.struct_fi_msg_atomic, fetch *C.struct_fi_msg_fetch, compare *C.struct_fi_msg_compare, given C.uint64_t) C.ssize_t {
+	var room atomicRoom
+	e := (*endpoint)(p)
+	flags := e.flagsOf(ofi.FlagTransmit, form, given)
+	m, err := atomicOf(c, fetch, compare, &room)
+	if err == nil {
+		m.Trigger, err = triggerOf(flags, &c.context)
+	}
+	switch {
+	case err != nil:
+	case compare != nil:
+		err = e.CompareAtomicMsg(&m, flags)
+	case fetch != nil:
+		err = e.FetchAtomicMsg(&m, flags)
+	case form == C.WEFT_INJECT && int(m.Datatype) < len(injectors) && len(m.IOV) == 1:
+		err = injectors[m.Datatype](e.Endpoint, m.Op, m.IOV[0], m.Addr, m.Remote[0])
+	default: // which refuses what cannot be injected
+		err = e.AtomicMsg(&m, flags)
+	}
+	return C.ssize_t(status(err))
+}
+
+var injectors = [...]func(*ofi.Endpoint, ofi.AtomicOp, []byte, ofi.Addr, ofi.RMAIOV) error{
+	ofi.Int8: injectAs[int8], ofi.Uint8: injectAs[uint8], ofi.Int16: injectAs[int16], ofi.Uint16: injectAs[uint16],
+	ofi.Int32: injectAs[int32], ofi.Uint32: injectAs[uint32], ofi.Int64: injectAs[int64], ofi.Uint64: injectAs[uint64],
+	ofi.Float32: injectAs[float32], ofi.Float64: injectAs[float64], ofi.Complex64: injectAs[complex64], ofi.Complex128: injectAs[complex128],
+}
+
+func injectAs[T ofi.Number](ep *ofi.Endpoint, op ofi.AtomicOp, operands []byte, dest ofi.Addr, at ofi.RMAIOV) error {
+	values := unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(operands))), len(operands)/ofi.DatatypeOf[T]().Size())
+	return ofi.InjectAtomic(ep, op, values, dest, at.Addr, at.Key)
+}
