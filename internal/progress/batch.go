@@ -67,7 +67,7 @@ func (h *Handle) holdsBack() bool {
 func (h *Handle) written() {
 	g := h.group
 	h.used = true
-	if !h.hot && (g.parked+g.entrusted > 0 && !g.spinning && len(g.hot) == 0 || !h.heat()) {
+	if !h.hot && ((g.parked+g.entrusted > 0 || g.drowsy()) && !g.spinning && len(g.hot) == 0 || !h.heat()) {
 		h.arm()
 		return
 	}

@@ -34,6 +34,7 @@ type Group struct {
 	spinning   bool // somebody polls in a loop
 	ticking    bool
 	signal     atomic.Bool  // there is mail, a timer or an event to sweep up
+	swept      atomic.Bool  // somebody has polled since the keeper last asked
 	contenders atomic.Int32 // goroutines that wait for the lock
 	mu         sync.Mutex
 

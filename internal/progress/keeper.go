@@ -48,7 +48,13 @@ func (g *Group) keep() {
 		case <-g.tick.C:
 			ticked = true
 		}
-		g.lock()
+		if !g.mu.TryLock() {
+			if ticked && g.swept.Swap(false) { // to wait for the lock would hold that caller up
+				g.tick.Reset(tickEvery)
+				continue
+			}
+			g.lock()
+		}
 		attended := g.spinning || g.woken > 0
 		if ticked {
 			g.ticking = false
@@ -70,7 +76,7 @@ func (g *Group) keep() {
 				g.RunTasks()
 			}
 		}
-		if attended && wanted && !g.ticking && !g.closed {
+		if attended && wanted && g.woken == 0 && !g.ticking && !g.closed {
 			g.startTicking()
 		}
 		if ticked {

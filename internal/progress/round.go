@@ -59,6 +59,9 @@ func (g *Group) sweep() (moved bool) {
 	if g.closed {
 		return false
 	}
+	if !g.swept.Load() {
+		g.swept.Store(true)
+	}
 	if g.signal.Load() {
 		g.signal.Store(false)
 		moved = g.readMail()
@@ -127,7 +130,7 @@ func (g *Group) Progress() bool {
 		g.leave()
 	}
 	if moved {
-		g.fruitless = 0
+		g.fruitless, g.skips = 0, 0
 	} else if g.fruitless += max(g.weight, socketWeight*(1-len(g.hot))); g.fruitless > yieldAfter || g.crowded {
 		g.fruitless = yieldAfter * 3 / 4
 		g.yield(now(), g.procs == 1 || !g.crowded)

@@ -7,12 +7,13 @@ import (
 )
 
 // Spinning trades a core for the tens of microseconds that a sleep and a wake-up
-// cost. After each spin that ends in sleep anyway, twice as many waits skip it.
+// cost. After each spin that ends in sleep anyway, twice as many waits skip it,
+// and after each that pays, half as many will.
 const (
 	spinFor     = 100 * time.Microsecond
+	stirring    = 4 // rounds that move something in one wait, which is then worth a spin
 	maxMisses   = 6
 	yieldEvery  = 10 * time.Microsecond // lets a peer run that shares our processor
-	goschedFrom = 30 * time.Microsecond // Gosched wakes a thread, so it comes late
 	switchTime  = 750 * time.Nanosecond // a Gosched that takes longer has run another goroutine
 	timeSlice   = time.Millisecond      // a yield that takes longer has met a process that does not yield
 	hoggedSkips = 256                   // waits that then go straight to sleep
@@ -89,11 +90,15 @@ func (g *Group) Wait(ctx context.Context, w *Waiter) (err error) {
 	if w.done {
 		w.done, err = false, nil
 	}
-	if g.shared {
+	if g.shared && (!g.drowsy() || g.spinning || g.woken > 0 || !g.rest()) {
 		g.leave()
 	}
 	return err
 }
+
+// drowsy reports whether waits have been long, so that the next will not spin.
+// Sources are then armed at once, which spares waking the keeper to do it.
+func (g *Group) drowsy() bool { return g.skips > 2 }
 
 // spin polls until w is done, ctx ends, another waiter is woken to take over, or
 // nothing has moved for a while.
@@ -104,7 +109,7 @@ func (g *Group) spin(ctx context.Context, w *Waiter) error {
 		patience = 0
 	}
 	var movedAt, yieldedAt time.Duration
-	for cost, waited := 0, false; ; {
+	for cost, moves, waited := 0, 0, false; ; {
 		moved := !w.done && g.round()
 		if g.contenders.Load() > 0 && !w.done {
 			g.admit(false)
@@ -113,12 +118,15 @@ func (g *Group) spin(ctx context.Context, w *Waiter) error {
 		}
 		if w.done || g.woken > 0 {
 			if waited && patience > 0 {
-				g.misses = 0
+				g.misses = max(g.misses-1, 0)
 			}
 			return nil
 		}
 		if moved {
 			cost, movedAt = cost+clockEvery/2, 0
+			if moves++; moves == stirring {
+				patience, g.skips = spinFor, 0
+			}
 		} else {
 			cost, waited = cost+max(g.weight, socketWeight*(1-len(g.hot))), true
 		}
@@ -142,8 +150,9 @@ func (g *Group) spin(ctx context.Context, w *Waiter) error {
 			}
 			return nil
 		case g.crowded || t-yieldedAt >= yieldEvery:
-			// The time that others had is not time spun.
-			yieldedAt = g.yield(t, g.procs == 1 || !g.crowded && t-movedAt >= goschedFrom)
+			// Other processors can run other goroutines, and if those are all busy a
+			// Gosched costs a time slice. The time that others had is not time spun.
+			yieldedAt = g.yield(t, g.procs == 1)
 			movedAt += max(yieldedAt-t-yieldEvery/2, 0)
 			if yieldedAt-t > timeSlice { // a sleeper would have been let in sooner
 				g.misses, g.skips, g.crowded = maxMisses, hoggedSkips, false
