@@ -103,6 +103,19 @@ func (t *avTable) name(index Addr) (string, error) {
 	return t.entries[index].name, nil
 }
 
+// numbers returns the numbers that are in use, in order.
+func (t *avTable) numbers() (used []Addr, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	err = t.catchUp()
+	for i, entry := range t.entries {
+		if entry.name != "" {
+			used = append(used, Addr(i))
+		}
+	}
+	return used, err
+}
+
 func (t *avTable) close() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()

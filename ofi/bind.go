@@ -161,7 +161,7 @@ func (ep *Endpoint) unbind() {
 		(*c).release(ep.group)
 	}
 	if ep.eq != nil {
-		if ep.info.EP.Type == EPMsg {
+		if ep.info.EP.Type == EPMsg || ep.joined != nil {
 			ep.eq.bell.watch(ep.group, -1)
 		}
 		ep.eq.life.release()

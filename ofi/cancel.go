@@ -28,7 +28,7 @@ func (ep *Endpoint) Cancel(context uint64) error {
 	if ep.state == closed {
 		return closedError("cancel", "endpoint")
 	}
-	if ep.domain.work.cancelTriggered(ep, context) || ep.cancelPosted(context) {
+	if ep.domain.work.cancelTriggered(ep, context) || ep.cancelPosted(context) || ep.cancelCollective(context) {
 		return nil
 	}
 	return errorf("cancel", ENOENT, "no outstanding operation has the context %#x", context)

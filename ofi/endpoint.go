@@ -45,6 +45,7 @@ type Endpoint struct {
 	members  []*Endpoint // of a shared receive context
 	conn     connection
 	cancels  cancelIndex
+	joined   map[*Group]struct{} // nil until the first JoinCollective
 }
 
 type role uint8

@@ -103,6 +103,9 @@ func (o offerer) offer(t EPType) *Info {
 	if !o.local {
 		caps |= CapRemoteComm
 	}
+	if t == EPRDM && o.carry == nil {
+		caps |= CapCollective
+	}
 	i := &Info{
 		Caps: caps,
 		Tx: TxAttr{

@@ -39,7 +39,7 @@ type Progress interface {
 type Config struct {
 	ID       uint64 // unlike that of any other open group with two of these ranks
 	Rank     int
-	Peers    []*engine.Peer // by rank; nil for this one, and for any that it never talks to
+	Peers    []*engine.Peer // by rank, connected or dialling; nil for this one, and for any that it never talks to
 	Hosts    []int          // as in schedule.Layout
 	Table    *schedule.Table
 	Pool     *engine.Pool
@@ -141,6 +141,9 @@ func Hosts[T comparable](places []T) (hosts []int) {
 	}
 	return hosts
 }
+
+// Rank returns this rank.
+func (g *Group) Rank() int { return g.layout.Rank }
 
 // Finished returns how many calls have succeeded on a lane.
 func (g *Group) Finished(lane int) uint64 {
@@ -255,7 +258,21 @@ func (g *Group) listen(rank int) {
 	op, m := g.pool.Get(), &g.members[rank]
 	op.Kind, op.Space, op.Tag, op.Peer = engine.Recv, wire.Collective, g.id<<laneBits|noteLane, m.peer
 	op.Buffer.Bytes, op.Context, op.Sink = m.buffer, uint64(rank), g
+	if disconnected(m.peer) && g.queue.Peek(op.Space, op.Peer, op.Tag, 0) == nil {
+		op.Err = errDisconnected
+		g.Complete(op)
+		return
+	}
 	g.queue.Post(op)
+}
+
+var errDisconnected = fmt.Errorf("%w: its connection has ended", fault.PeerLost)
+
+// disconnected reports whether posting to p would dial it again, as happens in
+// ofi. Whoever answered would be no member of the group.
+func disconnected(p *engine.Peer) bool {
+	p = p.Resolve()
+	return p.Path() == "" && p.Err() == nil && !p.Dialling()
 }
 
 // sendAll sends a note to every rank from the given one up.
@@ -267,7 +284,7 @@ func (g *Group) sendAll(text []byte, from int) {
 
 func (g *Group) send(rank int, text []byte) {
 	// One that has closed the group still waits for this rank's last note.
-	if m := &g.members[rank]; m.peer != nil && (m.gone == nil || m.gone == errLeft && g.closed) {
+	if m := &g.members[rank]; m.peer != nil && !disconnected(m.peer) && (m.gone == nil || m.gone == errLeft && g.closed) {
 		op := g.pool.Get()
 		op.Kind, op.Space, op.Tag, op.Flags = engine.Send, wire.Collective, g.id<<laneBits|noteLane, engine.Inject
 		op.Buffer.Bytes, op.Sink = text, g

@@ -5,6 +5,7 @@ import (
 	"hash/fnv"
 	"io"
 	"reflect"
+	"slices"
 	"strconv"
 	"sync"
 
@@ -58,6 +59,14 @@ var scalars = func() (byKind [reflect.Complex128 + 1]*Type) {
 	byKind[reflect.Uintptr] = byKind[reflect.Uint]
 	return byKind
 }()
+
+// Number returns the Type of a datatype, or nil if Go has none.
+func Number(t atomics.Type) *Type {
+	if i := slices.IndexFunc(scalars[:], func(s *Type) bool { return s != nil && s.Number == t }); i >= 0 && t < types {
+		return scalars[i]
+	}
+	return nil
+}
 
 // Byte is the type of a call that has no other.
 var Byte = scalars[reflect.Uint8]

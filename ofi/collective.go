@@ -1,0 +1,224 @@
+package ofi
+
+import (
+	"math"
+
+	"github.com/weft/weft/internal/collective"
+	"github.com/weft/weft/internal/collective/reduce"
+	"github.com/weft/weft/internal/collective/schedule"
+	"github.com/weft/weft/internal/launch"
+)
+
+// CollectiveOp is a kind of collective (enum fi_collective_op).
+type CollectiveOp uint32
+
+// The values of [CollectiveOp], which are libfabric's.
+const (
+	CollectiveBarrier       CollectiveOp = iota // FI_BARRIER
+	CollectiveBroadcast                         // FI_BROADCAST
+	CollectiveAlltoall                          // FI_ALLTOALL
+	CollectiveAllreduce                         // FI_ALLREDUCE
+	CollectiveAllgather                         // FI_ALLGATHER
+	CollectiveReduceScatter                     // FI_REDUCE_SCATTER
+	CollectiveReduce                            // FI_REDUCE
+	CollectiveScatter                           // FI_SCATTER
+	CollectiveGather                            // FI_GATHER
+)
+
+var collectives = [...]struct {
+	name            string
+	kind            schedule.Kind
+	reduces, rooted bool
+}{
+	{"barrier", schedule.Barrier, false, false},
+	{"broadcast", schedule.Broadcast, false, true},
+	{"alltoall", schedule.Alltoall, false, false},
+	{"allreduce", schedule.Allreduce, true, false},
+	{"allgather", schedule.Allgather, false, false},
+	{"reduce_scatter", schedule.ReduceScatter, true, false},
+	{"reduce", schedule.Reduce, true, true},
+	{"scatter", schedule.Scatter, false, true},
+	{"gather", schedule.Gather, false, true},
+}
+
+// CollectiveAttr is the limits of a collective (struct fi_collective_attr).
+type CollectiveAttr struct {
+	Count      int // the most values in a buffer
+	Size       int // the bytes in one
+	MaxMembers int
+}
+
+// QueryCollective returns the limits of a collective, or [EOPNOTSUPP] if there is
+// no such one (fi_query_collective). op counts only in those that reduce, and t in
+// all but the barrier.
+func (d *Domain) QueryCollective(coll CollectiveOp, op AtomicOp, t Datatype) (CollectiveAttr, error) {
+	const name = "query_collective"
+	if coll > CollectiveGather {
+		return CollectiveAttr{}, errorf(name, EOPNOTSUPP, "%d is no kind of collective", coll)
+	}
+	if o, err := offererOf(name, d.info); err != nil || o.offer(d.info.EP.Type).Caps&CapCollective == 0 {
+		return CollectiveAttr{}, errorf(name, EOPNOTSUPP, "provider %s has no collectives on %v", d.info.Fabric.ProvName, d.info.EP.Type)
+	}
+	elem, _, err := (&operands{coll: coll, op: op, datatype: t}).resolve(name)
+	if err != nil {
+		return CollectiveAttr{}, err
+	}
+	return CollectiveAttr{Count: math.MaxInt / elem.Size, Size: elem.Size, MaxMembers: launch.MaxRanks}, nil
+}
+
+// Barrier completes once every member has posted it (fi_barrier, fi_barrier2).
+//
+// In every collective, flags may have FlagCompletion. The buffers hold values of
+// type t, as [BytesOf] gives them, and may overlap. One that only the root uses is
+// ignored elsewhere. A root is a member's address in the vector.
+func (g *Group) Barrier(flags Flags, context uint64) error {
+	return g.post(&operands{coll: CollectiveBarrier}, flags, context)
+}
+
+// Broadcast copies the root's buf to every other member's (fi_broadcast).
+func (g *Group) Broadcast(buf []byte, root Addr, t Datatype, flags Flags, context uint64) error {
+	return g.post(&operands{coll: CollectiveBroadcast, result: buf, root: root, datatype: t}, flags, context)
+}
+
+// Alltoall puts block j of member i's buf in block i of member j's result (fi_alltoall).
+func (g *Group) Alltoall(buf, result []byte, t Datatype, flags Flags, context uint64) error {
+	return g.post(&operands{coll: CollectiveAlltoall, buf: buf, result: result, datatype: t}, flags, context)
+}
+
+// Allreduce combines all members' buf, value by value, into every member's result
+// (fi_allreduce). op is from [AtomicMin] to [AtomicBXor]. All get the same bits.
+func (g *Group) Allreduce(buf, result []byte, t Datatype, op AtomicOp, flags Flags, context uint64) error {
+	return g.post(&operands{coll: CollectiveAllreduce, buf: buf, result: result, datatype: t, op: op}, flags, context)
+}
+
+// Allgather puts all members' buf, in order, in every member's result (fi_allgather).
+func (g *Group) Allgather(buf, result []byte, t Datatype, flags Flags, context uint64) error {
+	return g.post(&operands{coll: CollectiveAllgather, buf: buf, result: result, datatype: t}, flags, context)
+}
+
+// ReduceScatter combines all members' buf, and puts block i of that in member i's
+// result (fi_reduce_scatter).
+func (g *Group) ReduceScatter(buf, result []byte, t Datatype, op AtomicOp, flags Flags, context uint64) error {
+	return g.post(&operands{coll: CollectiveReduceScatter, buf: buf, result: result, datatype: t, op: op}, flags, context)
+}
+
+// Reduce combines all members' buf into the root's result (fi_reduce).
+func (g *Group) Reduce(buf, result []byte, root Addr, t Datatype, op AtomicOp, flags Flags, context uint64) error {
+	return g.post(&operands{coll: CollectiveReduce, buf: buf, result: result, root: root, datatype: t, op: op}, flags, context)
+}
+
+// Scatter puts block i of the root's buf in member i's result (fi_scatter).
+func (g *Group) Scatter(buf, result []byte, root Addr, t Datatype, flags Flags, context uint64) error {
+	return g.post(&operands{coll: CollectiveScatter, buf: buf, result: result, root: root, datatype: t}, flags, context)
+}
+
+// Gather puts all members' buf, in order, in the root's result (fi_gather).
+func (g *Group) Gather(buf, result []byte, root Addr, t Datatype, flags Flags, context uint64) error {
+	return g.post(&operands{coll: CollectiveGather, buf: buf, result: result, root: root, datatype: t}, flags, context)
+}
+
+// operands is any collective's arguments.
+type operands struct {
+	coll        CollectiveOp
+	buf, result []byte
+	root        Addr
+	datatype    Datatype
+	op          AtomicOp
+}
+
+func (o *operands) resolve(name string) (elem *reduce.Type, op reduce.Op, err error) {
+	if o.coll == CollectiveBarrier {
+		return reduce.Byte, op, nil
+	}
+	if elem = reduce.Number(o.datatype.inner()); elem == nil {
+		return nil, op, errorf(name, EOPNOTSUPP, "Go has no type for %v", o.datatype)
+	}
+	if collectives[o.coll].reduces {
+		if op, err = reduce.Standard(o.op.inner(), elem); err != nil {
+			return nil, op, errorf(name, EOPNOTSUPP, "%v is not a reduction of %v", o.op, o.datatype)
+		}
+	}
+	return elem, op, nil
+}
+
+// collectiveCall is a posted collective.
+type collectiveCall struct {
+	collective.Call
+	name    string
+	context uint64
+	note    uint32
+}
+
+func (g *Group) post(o *operands, flags Flags, context uint64) error {
+	ep, about := g.ep, &collectives[o.coll]
+	name := about.name
+	elem, op, err := o.resolve(name)
+	if err != nil {
+		return err
+	}
+	root, member := 0, true
+	if about.rooted {
+		root, member = g.ranks[o.root]
+	}
+	ep.group.Lock()
+	defer ep.group.Unlock()
+	switch {
+	case flags&^(FlagCompletion|FlagMore|levelFlags) != 0:
+		return checkFlags(name, flags, FlagCompletion|FlagMore|levelFlags)
+	case !member:
+		return errorf(name, EINVAL, "the root, %#x, is not a member", uint64(o.root))
+	case len(o.buf)%elem.Size != 0 || len(o.result)%elem.Size != 0:
+		return errorf(name, EINVAL, "%d and %d bytes are not both whole numbers of %v", len(o.buf), len(o.result), o.datatype)
+	case g.meeting == nil:
+		return closedError(name, "collective group")
+	case g.inner == nil:
+		return errorf(name, EOPBADSTATE, "the join has not completed, or has failed")
+	case ep.busy(&request{}):
+		ep.group.Progress()
+		return EAGAIN
+	}
+	c := g.newCall()
+	c.name, c.context, c.note = name, context, noteOf(flags|ep.tx.flags)
+	c.Kind, c.Root, c.Type, c.Op, c.In, c.Out = about.kind, root, elem, op, o.buf, o.result
+	if err := g.inner.Prepare(&c.Call); err != nil {
+		return wrapError(name, "", err)
+	}
+	g.posted = append(g.posted, c)
+	ep.tx.load.ops++
+	g.inner.Start(&c.Call)
+	return nil
+}
+
+// spareCalls is how many calls a group keeps for the next burst.
+const spareCalls = 16
+
+func (g *Group) newCall() *collectiveCall {
+	if last := len(g.spare) - 1; last >= 0 {
+		c := g.spare[last]
+		g.spare = g.spare[:last]
+		return c
+	}
+	return &collectiveCall{Call: collective.Call{Done: g.finish}}
+}
+
+// finish reports the oldest collective, which has ended.
+func (g *Group) finish(*collective.Call) {
+	c, t := g.posted[0], &g.ep.tx
+	if g.posted[0] = nil; len(g.posted) == 1 {
+		g.posted = g.posted[:0]
+	} else {
+		g.posted = g.posted[1:]
+	}
+	if t.load.ops--; len(g.spare) < spareCalls {
+		g.spare = append(g.spare, c)
+	}
+	switch {
+	case g.ep.state == closed:
+		return
+	case c.Err != nil:
+		t.fail(CQErrEntry{CQEntry: CQEntry{Context: c.context, Flags: FlagCollective, Source: AddrNotAvail}}, c.name, nil, g.failure(c.name, c.Err))
+	case t.tells(c.note):
+		t.feed.done(c.context, FlagCollective)
+	}
+	t.sends.count(c.Err, g.ep.group)
+}
