@@ -86,6 +86,7 @@ func loadLibrary() error {
 			return fmt.Errorf("%s lacks %s (install a driver for CUDA 11.1 or later)", libraryName, f.name)
 		}
 	}
+	cuMemGetHandleForAddressRange.address, _ = purego.Dlsym(library, cuMemGetHandleForAddressRange.name)
 	return cuInit.call(0)
 }
 

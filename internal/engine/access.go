@@ -81,6 +81,7 @@ func (s *Session) startAccess(op *Op) bool {
 	}
 	frame := s.reserve(wire.AccessSize + len(payload) + len(compare))
 	if frame == nil {
+		op.release()
 		return false
 	}
 	a.Put(frame)

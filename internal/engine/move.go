@@ -34,7 +34,7 @@ type grant struct {
 func (s *Session) pulls() bool { return s.puller != nil || s.mover != nil }
 
 // lend returns a ticket for op's bytes, valid until the next call, or nothing.
-// header is the size of the frame that must have room to carry it.
+// header is the size of the frame to carry it, for which there should be room, or 0.
 func (s *Session) lend(op *Op, header int) (ticket []byte) {
 	if header == 0 || s.conn.Reserve(header+link.MaxTicket) != nil {
 		ticket, op.Extend().loan = s.mover.Lend(s.engine.ticket[:0], op.Buffer, link.Terms{})

@@ -30,6 +30,7 @@ func (s *Session) announce(op *Op) bool {
 	}
 	frame := s.reserve(wire.AnnounceSize + len(a.Ticket))
 	if frame == nil {
+		op.release()
 		return false
 	}
 	a.Put(frame)

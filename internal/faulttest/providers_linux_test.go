@@ -5,6 +5,7 @@ import (
 
 	"github.com/weft/weft/internal/transport"
 	// A provider that a program opts into joins the suite by its blank import here.
+	_ "github.com/weft/weft/provider/verbs"
 )
 
 type provider struct {

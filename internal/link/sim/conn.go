@@ -39,6 +39,8 @@ func (c *conn) Start(wake func()) link.Traits {
 	return link.Traits{Path: "sim", Fd: -1, MaxFrame: c.MaxFrame, Memory: c.Memory}
 }
 
+func (c *conn) base() *conn { return c }
+
 // enter takes the lock for a call that undoes Arm.
 func (c *conn) enter() {
 	if c.closed || c.wake == nil || len(c.reserved) > 0 {

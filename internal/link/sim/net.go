@@ -28,6 +28,8 @@ type Options struct {
 	// Direct makes the Conns link.Pullers and link.Sharers, whose pulls and
 	// descriptors sometimes fail.
 	Direct bool
+	// Moves makes them link.Movers, unless they are Direct.
+	Moves bool
 	// Room is how many unread bytes fill a direction; zero means 256 KiB.
 	Room int
 	// Balky refuses some writes for which there is room, as a link does whose
@@ -46,6 +48,7 @@ func RandomOptions(r *rand.Rand) Options {
 		Memory:   r.IntN(3) == 0,
 		Delay:    pick(0, 1, 1, 4, 30),
 		Direct:   r.IntN(2) == 0,
+		Moves:    r.IntN(2) == 0,
 		Balky:    r.IntN(3) == 0,
 		Room:     pick(1, 300, 20<<10, 256<<10, 2<<20),
 		Piece:    pick(2<<10, 16<<10, 128<<10),
@@ -74,6 +77,11 @@ func (n *Net) Pair(o Options) (a, b link.Conn) {
 	x.peer, y.peer, x.in.reader, y.in.reader = y, x, x, y
 	if o.Direct {
 		return direct{x}, direct{y}
+	}
+	if o.Moves {
+		a, b := &mover{conn: x, loans: map[uint64]*loan{}}, &mover{conn: y, loans: map[uint64]*loan{}}
+		a.far, b.far = b, a
+		return a, b
 	}
 	return x, y
 }
@@ -106,10 +114,7 @@ func (n *Net) some() int { return 1 + n.rand.IntN(1<<n.rand.IntN(7)) }
 // Break cuts the connection that c is an end of. Each end learns of it in its
 // own time, after some of what was in flight.
 func Break(c link.Conn) {
-	end, ok := c.(*conn)
-	if !ok {
-		end = c.(direct).conn
-	}
+	end := c.(interface{ base() *conn }).base()
 	end.net.mu.Lock()
 	defer end.net.mu.Unlock()
 	end.in.cut(ErrBroken)

@@ -1,7 +1,6 @@
 package pincache
 
 import (
-	"container/list"
 	"errors"
 	"runtime"
 	"slices"
@@ -44,7 +43,7 @@ type Cache struct {
 	// sorted holds the entries that can be found, by device and start. None
 	// contains another, so their ends are in order too.
 	sorted   []*Entry
-	unused   list.List // the least recently used first
+	unused   Entry // heads a ring of those that can be found and have no users, the oldest first
 	count    int
 	bytes    int64
 	sweeping bool
@@ -55,7 +54,19 @@ type Cache struct {
 var mu sync.Mutex
 
 // New returns an empty Cache.
-func New(limits Limits) *Cache { return &Cache{limits: limits} }
+func New(limits Limits) *Cache {
+	c := &Cache{limits: limits}
+	c.unused.prev, c.unused.next = &c.unused, &c.unused
+	return c
+}
+
+func (c *Cache) hasUnused() bool { return c.unused.next != &c.unused }
+
+func (e *Entry) leaveRing() {
+	if e.next != nil {
+		e.prev.next, e.next.prev, e.prev, e.next = e.next, e.prev, nil, nil
+	}
+}
 
 // Entry is a registration that covers the Range that it was got for.
 type Entry struct {
@@ -70,7 +81,7 @@ type Entry struct {
 	keep       bool // it may be found again
 	listed     bool // it is in sorted
 	old        bool // it has been unused since the last sweep
-	place      *list.Element
+	prev, next *Entry
 	guards     map[Guard]int
 }
 
@@ -86,10 +97,8 @@ func (c *Cache) Get(r Range, register func() (_ Registration, reusable bool, _ e
 	foreign := r.Bytes != nil && !heap
 	mu.Lock()
 	if e := c.find(&key); e != nil && (!foreign || watch.settled()) {
-		if e.users++; e.place != nil {
-			c.unused.Remove(e.place)
-			e.place = nil
-		}
+		e.users++
+		e.leaveRing()
 		mu.Unlock()
 		return e, nil
 	}
@@ -182,10 +191,7 @@ func (e *Entry) evict(evicted []*Entry) []*Entry {
 	if e.users > 0 {
 		return evicted
 	}
-	if e.place != nil {
-		c.unused.Remove(e.place)
-		e.place = nil
-	}
+	e.leaveRing()
 	c.count, c.bytes = c.count-1, c.bytes-e.size()
 	watch.remove(e)
 	return append(evicted, e)
@@ -193,10 +199,10 @@ func (e *Entry) evict(evicted []*Entry) []*Entry {
 
 func (c *Cache) makeRoom(n int64) (evicted []*Entry, fits bool) {
 	for n <= c.limits.Bytes {
-		if fits = c.count < c.limits.Count && c.bytes+n <= c.limits.Bytes; fits || c.unused.Len() == 0 {
+		if fits = c.count < c.limits.Count && c.bytes+n <= c.limits.Bytes; fits || !c.hasUnused() {
 			break
 		}
-		evicted = c.unused.Front().Value.(*Entry).evict(evicted)
+		evicted = c.unused.next.evict(evicted)
 	}
 	return evicted, fits
 }
@@ -220,7 +226,8 @@ func (e *Entry) Release() {
 	case !e.listed:
 		evicted = e.evict(nil)
 	default:
-		e.place, e.old = c.unused.PushBack(e), false
+		e.prev, e.next, e.old = c.unused.prev, &c.unused, false
+		e.prev.next, c.unused.prev = e, e
 		if !c.sweeping {
 			c.sweeping = true
 			time.AfterFunc(c.limits.Idle, c.sweep)
@@ -233,14 +240,14 @@ func (e *Entry) Release() {
 func (c *Cache) sweep() {
 	var evicted []*Entry
 	mu.Lock()
-	for place := c.unused.Front(); place != nil; {
-		e := place.Value.(*Entry)
-		if place = place.Next(); e.old {
+	for next := c.unused.next; next != &c.unused; {
+		e := next
+		if next = e.next; e.old {
 			evicted = e.evict(evicted)
 		}
 		e.old = true
 	}
-	if c.sweeping = c.unused.Len() > 0; c.sweeping {
+	if c.sweeping = c.hasUnused(); c.sweeping {
 		time.AfterFunc(c.limits.Idle, c.sweep)
 	}
 	mu.Unlock()
@@ -251,8 +258,8 @@ func (c *Cache) sweep() {
 func (c *Cache) Flush() bool {
 	var evicted []*Entry
 	mu.Lock()
-	for c.unused.Len() > 0 {
-		evicted = c.unused.Front().Value.(*Entry).evict(evicted)
+	for c.hasUnused() {
+		evicted = c.unused.next.evict(evicted)
 	}
 	mu.Unlock()
 	free(evicted)

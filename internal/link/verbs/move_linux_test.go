@@ -1,0 +1,327 @@
+//go:build amd64 || arm64
+
+package verbs
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"net/netip"
+	"testing"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/fault"
+	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/mem"
+	"github.com/weft/weft/internal/rdma"
+)
+
+// pair is a lender and a borrower. Only the borrower is ever polled.
+type pair struct {
+	*testing.T
+	lender, borrower *conn
+}
+
+func newPair(t *testing.T, plain bool) pair {
+	a, b := connectBoth(t, newHost(t, plain).Connect, newHost(t, plain).Connect)
+	for _, c := range []link.Conn{a, b} {
+		c.Start(func() {})
+		t.Cleanup(func() { c.Close() })
+	}
+	return pair{t, a.(*conn), b.(*conn)}
+}
+
+func (p pair) until(what string, holds func() bool) {
+	p.Helper()
+	for began := time.Now(); !holds(); time.Sleep(time.Millisecond) {
+		if time.Since(began) > patient {
+			p.Fatal(what)
+		}
+	}
+}
+
+// lend waits for a lane, which both sides then have.
+func (p pair) lend(b mem.Buffer, terms link.Terms) (ticket []byte, loan link.Loan) {
+	p.Helper()
+	p.until("no lane was set up", func() bool { l := p.lender.laneOut(); return l != nil && p.borrower.laneIn(l.number) })
+	if ticket, loan = p.lender.Lend(nil, b, terms); loan == nil {
+		p.Fatal("the loan was refused")
+	}
+	return ticket, loan
+}
+
+type outcome struct{ ended, ok bool }
+
+func (o *outcome) Moved(ok bool) { *o = outcome{true, ok} }
+
+type frames struct{ last []byte }
+
+func (f *frames) Frame(b []byte) error              { f.last = bytes.Clone(b); return nil }
+func (*frames) Landing(uint64, int) ([]byte, error) { return nil, nil }
+func (*frames) Landed(int)                          {}
+
+// await polls as sparingly as the link allows, so a lost wake-up shows.
+func (p pair) await(o *outcome) bool {
+	p.Helper()
+	c, ready := p.borrower, false
+	c.Flush()
+	for began := time.Now(); !o.ended; {
+		_, err := c.Poll(new(frames), ready)
+		check(p, err)
+		for ready = false; !o.ended && !ready && c.Arm(false).After > 0; {
+			if time.Since(began) > patient {
+				p.Fatal("the move never ended")
+			}
+			n, _ := unix.Poll([]unix.PollFd{{Fd: int32(c.events.Fd()), Events: unix.POLLIN}}, 10)
+			ready = n > 0
+		}
+	}
+	return o.ok
+}
+
+func (p pair) move(local mem.Buffer, ticket []byte, off int64, write bool) bool {
+	p.Helper()
+	o := new(outcome)
+	return p.borrower.Move(local, local.Len(), ticket, off, write, o) != nil && p.await(o)
+}
+
+// framesPass checks that the link has outlived what happened to its lanes.
+func (p pair) framesPass() {
+	p.Helper()
+	copy(p.lender.Reserve(5), "hello")
+	p.lender.Commit()
+	p.lender.Flush()
+	var got frames
+	p.until("a frame was lost", func() bool {
+		_, err := p.borrower.Poll(&got, true)
+		check(p, err)
+		return string(got.last) == "hello"
+	})
+}
+
+func random(n int) mem.Buffer {
+	b := make([]byte, n)
+	_, _ = rand.NewChaCha8([32]byte{byte(n), byte(rand.Uint32())}).Read(b)
+	return mem.Buffer{Bytes: b}
+}
+
+func zeros(n int) mem.Buffer { return mem.Buffer{Bytes: make([]byte, n)} }
+
+func TestLentBytesAreReadWithoutTheLender(t *testing.T) {
+	bothKinds(t, func(t *testing.T, plain bool) {
+		p, src := newPair(t, plain), random(maxFlying+pieceSize+17)
+		ticket, loan := p.lend(src, link.Terms{})
+		for _, n := range []int{1, segmentSize, segmentSize + 1, len(src.Bytes) - 3} {
+			if dst := zeros(n); !p.move(dst, ticket, 3, false) || !bytes.Equal(dst.Bytes, src.Bytes[3:3+n]) {
+				t.Errorf("%d bytes arrived wrong", n)
+			}
+		}
+		loan.End(false)
+		if p.move(zeros(8), ticket, 0, false) {
+			t.Error("the ticket outlived its loan")
+		}
+		p.framesPass()
+	})
+}
+
+func TestAnAdapterHoldsAPeerToTheTermsOfALoan(t *testing.T) {
+	p, whole := newPair(t, false), random(3*minLoan)
+	before := bytes.Clone(whole.Bytes)
+	_, loan := p.lend(whole, link.Terms{}) // so that all of it is registered
+	loan.End(false)
+	part := mem.Buffer{Bytes: whole.Bytes[minLoan : 2*minLoan]}
+	for name, misuse := range map[string]func(ticket []byte) bool{
+		"a write": func(ticket []byte) bool { return p.move(zeros(100), ticket, 0, true) },
+		"a read past the end": func(ticket []byte) bool {
+			le.PutUint64(ticket[16:], 2*minLoan)
+			return p.move(zeros(2), ticket, minLoan-1, false)
+		},
+		"the key of the registration": func(ticket []byte) bool {
+			h, _ := p.lender.pool.hold(part, minLoan, 0, false)
+			defer h.entry.Release()
+			le.PutUint32(ticket[ticketHeader:], h.memory.RemoteKey)
+			return p.move(zeros(8), ticket, 0, false)
+		},
+	} {
+		ticket, loan := p.lend(part, link.Terms{Standing: true})
+		if misuse(ticket) || !bytes.Equal(whole.Bytes, before) {
+			t.Errorf("%s succeeded", name)
+		}
+		p.until("the lender did not hear that the lane had failed", loan.Spoilt)
+		loan.End(false)
+	}
+	p.framesPass()
+}
+
+func TestAWritableLoanTakesWrites(t *testing.T) {
+	p, region, data := newPair(t, false), zeros(2*pieceSize), random(pieceSize+5)
+	ticket, loan := p.lend(region, link.Terms{Standing: true, Writable: true})
+	defer loan.End(false)
+	if !p.move(data, ticket, 7, true) || !bytes.Equal(region.Bytes[7:][:len(data.Bytes)], data.Bytes) {
+		t.Error("the bytes are not in place")
+	}
+}
+
+func TestAnAbruptEndFailsTheMoveAndANewLaneFollows(t *testing.T) {
+	bothKinds(t, func(t *testing.T, plain bool) {
+		p, src := newPair(t, plain), zeros(4*maxFlying)
+		ticket, loan := p.lend(src, link.Terms{})
+		dst, o := zeros(len(src.Bytes)), new(outcome)
+		p.borrower.Move(dst, dst.Len(), ticket, 0, false, o)
+		p.borrower.Flush()
+		loan.End(true)
+		for i := 0; i < len(src.Bytes); i += 512 {
+			src.Bytes[i] = 1
+		}
+		if p.await(o) || bytes.IndexByte(dst.Bytes, 1) >= 0 {
+			t.Error("the adapter read memory that had been taken back")
+		}
+		src = random(minLoan)
+		next, loan := p.lend(src, link.Terms{})
+		defer loan.End(false)
+		if dst = zeros(minLoan); p.move(dst, ticket, 0, false) || !p.move(dst, next, 0, false) || !bytes.Equal(dst.Bytes, src.Bytes) {
+			t.Error("the new lane took the old ticket, or not the new one")
+		}
+		p.framesPass()
+	})
+}
+
+func TestNothingLandsAfterAStop(t *testing.T) {
+	p, src := newPair(t, false), random(2*maxFlying)
+	ticket, loan := p.lend(src, link.Terms{})
+	defer loan.End(false)
+	var stopped []mem.Buffer
+	for _, n := range []int{100, len(src.Bytes)} {
+		dst := zeros(n)
+		m := p.borrower.Move(dst, dst.Len(), ticket, 0, false, nil)
+		p.borrower.Flush()
+		m.Stop()
+		clear(dst.Bytes)
+		stopped = append(stopped, dst)
+	}
+	p.move(zeros(minLoan), ticket, 0, false) // it would follow them
+	p.framesPass()
+	for _, dst := range stopped {
+		if !bytes.Equal(dst.Bytes, make([]byte, len(dst.Bytes))) {
+			t.Errorf("a read of %d bytes went on", len(dst.Bytes))
+		}
+	}
+}
+
+func TestUnmappedMemoryIsNeverRead(t *testing.T) {
+	p := newPair(t, false)
+	mapping := func(at unsafe.Pointer, flags int, fill byte) mem.Buffer {
+		at, err := unix.MmapPtr(-1, 0, at, minLoan, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|flags)
+		check(t, err)
+		b := unsafe.Slice((*byte)(at), minLoan)
+		copy(b, bytes.Repeat([]byte{fill}, minLoan))
+		return mem.Buffer{Bytes: b}
+	}
+	src, dst := mapping(nil, 0, 1), zeros(minLoan)
+	at := unsafe.Pointer(&src.Bytes[0])
+	defer unix.MunmapPtr(at, minLoan) //nolint:errcheck // it is mapped
+	for fill := byte(1); fill < 4; fill++ {
+		ticket, loan := p.lend(src, link.Terms{Standing: fill == 2})
+		if !p.move(dst, ticket, 0, false) || !bytes.Equal(dst.Bytes, src.Bytes) {
+			t.Fatalf("got %d from pages that hold %d", dst.Bytes[0], fill)
+		}
+		if fill != 2 {
+			loan.End(false)
+		}
+		if src = mapping(at, unix.MAP_FIXED, fill+1); fill == 2 {
+			if !loan.Spoilt() || p.move(dst, ticket, 0, false) {
+				t.Error("a standing loan outlived its pages")
+			}
+			loan.End(false)
+		}
+	}
+}
+
+func TestABufferThatIsUsedAgainCostsNoRegistrationOrAllocation(t *testing.T) {
+	p, src, dst, o := newPair(t, false), random(minLoan), zeros(minLoan), new(outcome)
+	ticket, loan := p.lend(src, link.Terms{})
+	loan.End(false)
+	var r frames
+	if n := testing.AllocsPerRun(20, func() {
+		ticket, loan = p.lender.Lend(ticket[:0], src, link.Terms{})
+		*o = outcome{}
+		p.borrower.Move(dst, minLoan, ticket, 0, false, o)
+		for p.borrower.Flush(); !o.ended; {
+			_, err := p.borrower.Poll(&r, false)
+			check(t, err)
+		}
+		loan.End(false)
+	}); n != 0 || !o.ok {
+		t.Errorf("%v allocations for a transfer, which succeeded: %v", n, o.ok)
+	}
+	if count, _ := p.lender.pool.cache.Held(); count != 2 {
+		t.Errorf("two buffers have %d registrations", count)
+	}
+}
+
+func TestAPeerThatBreaksThePacketRulesIsDropped(t *testing.T) {
+	for name, packet := range map[string][]byte{
+		"a short header":     {0, 0},
+		"credit never spent": {1, 0, 0, 0},
+		"an absurd frame":    {0, 0, 0, 0, 0xff, 0xff, 0xff, 0x7f, 1},
+		"a short piece":      {0, 0, 0, 0, 1, 0, 0, 0x80, 1},
+	} {
+		c := &conn{credits: window}
+		if err := c.unpack(new(frames), packet); !errors.Is(err, fault.Protocol) {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+func FuzzPackets(f *testing.F) {
+	f.Add([]byte{0, 0, 0, 0, 1, 0, 0, 0, 9, 1, 0, 0, 0x80, 1, 2, 3, 4, 5, 6, 7, 8, 9})
+	f.Add((&invitation{to: []netip.AddrPort{netip.MustParseAddrPort("192.0.2.1:7")}}).marshal())
+	f.Fuzz(func(t *testing.T, b []byte) {
+		if err := new(conn).unpack(new(frames), b); err != nil && !errors.Is(err, fault.Protocol) {
+			t.Error(err)
+		}
+		if v, err := parseInvitation(b); err == nil && !bytes.Equal(v.marshal(), b) {
+			t.Errorf("%x became %x", b, v.marshal())
+		}
+	})
+}
+
+func TestOnlyTheAdmittedPeerGetsAQueuePair(t *testing.T) {
+	h := newHost(t, false)
+	near, far := admitted(t)
+	near.Key = []byte("that of another connection")
+	ctx, cancel := context.WithTimeout(t.Context(), patient)
+	defer cancel()
+	failures := make(chan error)
+	for _, cfg := range []Config{near, far} {
+		go func() { _, err := h.Connect(ctx, cfg); failures <- err }()
+	}
+	for range 2 {
+		if err := <-failures; !errors.Is(err, ErrNoPath) || ctx.Err() != nil {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
+// Each link leaves with its window full of packets that nobody has read.
+func TestLinksThatCloseGiveTheSharedQueueItsBuffersBack(t *testing.T) {
+	p := newPair(t, false)
+	p.borrower.pool.inboxSlabs = 2
+	for range 2*rdma.Batch/window + 2 {
+		a, b := connectBoth(t, p.lender.host.Connect, p.borrower.host.Connect)
+		a.Start(func() {})
+		for range window {
+			a.Reserve(1)
+			a.Commit()
+			a.Flush()
+		}
+		p.until("the packets found no buffers", func() bool { _, _ = a.Poll(new(frames), true); return a.Drained() })
+		b.Close()
+		a.Close()
+	}
+	p.framesPass()
+}
