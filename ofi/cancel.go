@@ -2,7 +2,6 @@ package ofi
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/weft/weft/internal/engine"
 	"github.com/weft/weft/internal/fault"
@@ -46,8 +45,10 @@ func (ep *Endpoint) cancelPosted(context uint64) bool {
 		return false
 	}
 	index.ops, index.posts = make(map[uint64][]*engine.Op), ep.lane.posts
-	for _, op := range ep.outstanding() {
-		index.ops[op.Context] = append(index.ops[op.Context], op)
+	for _, op := range ep.inFlight() {
+		if ep.posted(op) {
+			index.ops[op.Context] = append(index.ops[op.Context], op)
+		}
 	}
 	return ep.cancelIndexed(context)
 }
@@ -56,8 +57,7 @@ func (ep *Endpoint) cancelIndexed(context uint64) (found bool) {
 	ops := ep.cancels.ops[context]
 	for len(ops) > 0 {
 		op := ops[0]
-		injected := op.Flags&engine.Inject != 0 && op.Note&noteSilent != 0
-		live := op.Cancellable() && op.Context == context && ep.posted(op) && !injected
+		live := op.Cancellable() && op.Context == context && ep.posted(op) && !injected(op)
 		piece := op.Note&notePiece != 0
 		if live && found && !piece {
 			break
@@ -77,8 +77,11 @@ func (ep *Endpoint) cancelIndexed(context uint64) (found bool) {
 	return found
 }
 
-// outstanding lists the Ops that were posted to ep and have not ended.
-func (ep *Endpoint) outstanding() []*engine.Op {
+// injected reports whether op is as good as done, for its poster.
+func injected(op *engine.Op) bool { return op.Flags&engine.Inject != 0 && op.Note&noteSilent != 0 }
+
+// inFlight lists the Ops that may be ep's, with the receives that wait first.
+func (ep *Endpoint) inFlight() []*engine.Op {
 	var ops []*engine.Op
 	if ep.srx == nil {
 		ops = ep.lane.queue.Posted()
@@ -88,7 +91,7 @@ func (ep *Endpoint) outstanding() []*engine.Op {
 			ops = append(ops, e.lane.node.Engine.Pending()...)
 		}
 	}
-	return slices.DeleteFunc(ops, func(op *engine.Op) bool { return !ep.posted(op) })
+	return ops
 }
 
 // posted reports whether an Op of the lane's is one of ep's calls.

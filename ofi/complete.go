@@ -156,6 +156,7 @@ type receiver struct {
 	side
 	pending  int
 	plain    bool // a success needs an entry and nothing else
+	sourced  bool // the entry names its sender
 	least    int  // FI_OPT_MIN_MULTI_RECV
 	receives *Counter
 	remote   regionCounters

@@ -242,10 +242,14 @@ const anyTag = 1<<64 - 1
 
 // remote reports a peer's access.
 func (l *lane) remote(op *engine.Op) {
-	if l.rx == nil {
-		l.early.Push(op)
-	} else {
+	switch {
+	case l.rx != nil:
 		l.rx.rx.accessed(op)
+	case op.Flags&engine.HasData != 0: // its sender's credit bounds these
+		l.early.Push(op)
+	default: // only its region counts it
+		op.Region.Note.Complete(op)
+		op.Free()
 	}
 }
 
@@ -256,8 +260,8 @@ func (l *lane) leave(ep *Endpoint) error {
 	case ep.srx != nil:
 		ep.srx.members = slices.DeleteFunc(ep.srx.members, func(member *Endpoint) bool { return member == ep })
 	case ep.scalable != nil:
-		for _, op := range ep.outstanding() {
-			if op.Note&noteSilent == 0 || op.Flags&engine.Inject == 0 {
+		for _, op := range ep.inFlight() {
+			if ep.posted(op) && !injected(op) || isPart(op) && ep.role == roleRx {
 				op.Cancel(errEndpointClosed)
 			}
 		}

@@ -23,7 +23,8 @@ const (
 func (ep *Endpoint) tune() {
 	tx, rx := &ep.tx, &ep.rx
 	live := ep.state == enabled && ep.native == nil
-	rx.plain = live && ep.role != roleSharedRx && rx.tells(0) && rx.receives == nil && (ep.caps&CapSource == 0 || ep.mask == 0)
+	rx.plain = live && ep.role != roleSharedRx && rx.tells(0) && rx.receives == nil && ep.caps&CapSourceErr == 0
+	rx.sourced = ep.caps&CapSource != 0
 	ep.quick = 0
 	allow := func(q quick, caps Caps, ok bool) {
 		if ok && live && ep.caps&caps == caps {

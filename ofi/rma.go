@@ -97,7 +97,7 @@ func (ep *Endpoint) ReadMsg(m *RMAMsg, flags Flags) error {
 }
 
 // WriteMsg writes any ranges, with flags in place of the endpoint's (fi_writemsg).
-// If one range is refused, the others may be written.
+// If one range is refused, the others may be written, and the data delivered.
 func (ep *Endpoint) WriteMsg(m *RMAMsg, flags Flags) error {
 	if m == nil {
 		return nilError("write", "RMAMsg")

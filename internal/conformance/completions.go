@@ -161,7 +161,8 @@ func afterWrites(r *rig, a, b *end, flags ofi.Flags) {
 
 			r.ok(errors.Join(b.Recv(nil, anyone, 1), a.Write(sent, a.peer, 0, mr.Key(), 1), a.SendMsg(&ofi.Msg{Addr: a.peer, Context: 2}, flags)))
 			r.done(b.rx, 1)
-			r.same(mr.Bytes(), sent)
+			r.same(mr.Bytes(), sent) // at once, with no further progress
+			r.poll()
 			r.all(a.tx, 2)
 		}
 	}

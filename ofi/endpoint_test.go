@@ -1,0 +1,176 @@
+package ofi
+
+import (
+	"errors"
+	"io"
+	"testing"
+	"time"
+)
+
+// bench is endpoints in one domain, which one goroutine drives.
+type bench struct {
+	testing.TB
+	info    *Info
+	domain  *Domain
+	av      *AV
+	cq      *CQ
+	entries [64]CQEntry
+}
+
+func (b *bench) ok(err error) {
+	if err != nil {
+		b.Helper()
+		b.Fatal(err)
+	}
+}
+
+func (b *bench) keep(c io.Closer, err error) {
+	b.ok(err)
+	b.Cleanup(func() { c.Close() })
+}
+
+func newBench(tb testing.TB, provider string, caps Caps, threading Threading) *bench {
+	infos, err := GetInfo("127.0.0.1", "", FlagSource, &Info{
+		Caps: caps, Fabric: FabricAttr{ProvName: provider}, Domain: DomainAttr{Threading: threading, DataProgress: ProgressManual},
+	})
+	if err != nil {
+		tb.Skip(err)
+	}
+	b := &bench{TB: tb, info: infos[0]}
+	fabric, err := OpenFabric(b.info)
+	b.keep(fabric, err)
+	b.domain, err = fabric.OpenDomain(b.info)
+	b.keep(b.domain, err)
+	b.av, err = b.domain.OpenAV(AVAttr{})
+	b.keep(b.av, err)
+	b.cq, err = b.domain.OpenCQ(CQAttr{})
+	b.keep(b.cq, err)
+	return b
+}
+
+func (b *bench) endpoint() *Endpoint {
+	ep, err := b.domain.OpenEndpoint(b.info)
+	b.keep(ep, err)
+	b.ok(errors.Join(ep.BindAV(b.av), ep.BindCQ(b.cq, FlagTransmit|FlagRecv), ep.Enable()))
+	return ep
+}
+
+func (b *bench) insert(ep *Endpoint) Addr {
+	addr, err := b.av.Insert(ep.Name())
+	b.ok(err)
+	return addr
+}
+
+// reap reads n completions.
+func (b *bench) reap(n int) {
+	for n > 0 {
+		got, err := b.cq.Read(b.entries[:min(n, len(b.entries))])
+		if n -= got; err != EAGAIN { //nolint:errorlint // it is bare
+			b.ok(err)
+		}
+	}
+}
+
+func TestPostingDoesNotAllocate(t *testing.T) {
+	for _, provider := range []string{"shm", "tcp"} {
+		t.Run(provider, func(t *testing.T) {
+			b := newBench(t, provider, 0, ThreadSafe)
+			from, to := b.endpoint(), b.endpoint()
+			dest := b.insert(to)
+			mr, err := b.domain.Alloc(8, FlagRemoteRead|FlagRemoteWrite, 1)
+			b.keep(mr, err)
+			out, in, operand, old := make([]byte, 8), make([]byte, 8), []uint64{1}, []uint64{0}
+			m := Msg{IOV: [][]byte{out}, Addr: dest}
+			round := func() {
+				for range 3 {
+					b.ok(to.TRecv(in, AddrUnspec, 0, 0, 0))
+				}
+				b.ok(from.TSend(out, dest, 0, 0))
+				b.ok(from.TInject(out, dest, 0))
+				b.ok(from.TSendMsg(&m, FlagRemoteCQData))
+				b.reap(5)
+				b.ok(from.Write(out, dest, 0, 1, 0))
+				b.ok(from.Read(in, dest, 0, 1, 0))
+				b.ok(FetchAtomic(from, AtomicSum, operand, old, dest, 0, 1, 0))
+				b.ok(Atomic(from, AtomicMax, operand, dest, 0, 1, 0))
+				b.reap(4)
+			}
+			round()
+			if n := testing.AllocsPerRun(200, round); n != 0 {
+				t.Errorf("%v allocations in a round, want none", n)
+			}
+		})
+	}
+}
+
+func TestStrangersLeaveNothingBehindButTheirMessages(t *testing.T) {
+	b := newBench(t, "tcp", CapMsg|CapDirectedRecv, ThreadDomain)
+	server := b.endpoint()
+	dest := b.insert(server)
+	visit := func() string {
+		client := b.endpoint()
+		b.ok(client.SendMsg(&Msg{Addr: dest}, FlagTransmitComplete))
+		b.reap(1)
+		b.ok(client.Close())
+		for deadline := time.Now().Add(time.Minute); ; {
+			_, _ = b.cq.Read(nil)
+			server.group.Lock()
+			gone := server.lane.node.Engine.Drained()
+			server.group.Unlock()
+			if gone {
+				return client.Name()
+			}
+			if time.Now().After(deadline) {
+				t.Fatal("the server never saw the client leave")
+			}
+		}
+	}
+	for range 20 {
+		addr, err := b.av.Insert(visit()) // only after it has left
+		b.ok(err)
+		b.ok(server.Recv(nil, addr, 0))
+		b.reap(1)
+		b.ok(b.av.Remove(addr))
+	}
+	for range 20 {
+		visit()
+		b.ok(server.Recv(nil, AddrUnspec, 0))
+		b.reap(1)
+	}
+	server.group.Lock()
+	defer server.group.Unlock()
+	if n := len(server.lane.departed); n > 3 {
+		t.Errorf("%d of 40 peers that left are still kept", n)
+	}
+}
+
+// BenchmarkSmallMessage times a send, its receive and their completions in one
+// goroutine, with few capabilities and with all of them granted and unused.
+func BenchmarkSmallMessage(tb *testing.B) {
+	for _, c := range []struct {
+		name      string
+		caps      Caps
+		threading Threading
+	}{
+		{"tagged", CapTagged, ThreadDomain},
+		{"unused-features", engineCaps &^ (CapSource | CapSourceErr), ThreadDomain},
+		{"source", CapTagged | CapSource, ThreadDomain},
+		{"thread-safe", CapTagged, ThreadSafe},
+	} {
+		tb.Run(c.name, func(tb *testing.B) {
+			const window = 32
+			b := newBench(tb, "shm", c.caps, c.threading)
+			from, to := b.endpoint(), b.endpoint()
+			dest, out, in := b.insert(to), make([]byte, 8), make([]byte, 8)
+			b.insert(from)
+			for tb.Loop() {
+				for range window {
+					b.ok(to.TRecv(in, AddrUnspec, 0, 0, 0))
+					b.ok(from.TSend(out, dest, 0, 0))
+				}
+				b.reap(2 * window)
+			}
+			tb.ReportMetric(float64(tb.Elapsed())/float64(tb.N*window), "ns/message")
+		})
+	}
+}
