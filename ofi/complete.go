@@ -184,6 +184,9 @@ func (r *receiver) Complete(op *engine.Op) {
 	}
 	s := r.feed.claim()
 	s.context, s.data, s.tag, s.flags, s.len, s.source = op.Context, op.Data, op.Tag, receiveFlags(op), op.Len, AddrNotAvail
+	if r.sourced {
+		s.source = r.ep.lane.source(op.Peer)
+	}
 	op.FreeReceive()
 }
 
