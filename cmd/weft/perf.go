@@ -99,6 +99,9 @@ func newPerfTest(t perf.Test) *cobra.Command {
 	if t.Remote() {
 		f.BoolVar(&plan.Exposed, "exposed", false, "work on ordinary memory, not on memory from Alloc")
 	}
+	if t.Streams() {
+		f.BoolVar(&plan.Cold, "cold", false, "go round 256 MiB of buffers, so that none is in a cache")
+	}
 	f.BoolVarP(&plan.Check, "check", "c", false, "check every byte, which slows the test")
 	f.BoolVar(&noPin, "no-pin", false, "leave the two processes to the scheduler")
 	f.StringVar(&keyFile, "key-file", "", keyFileHelp)

@@ -17,6 +17,7 @@ const (
 	narrowSpan = 256 << 10
 	wideSpan   = 2 << 20
 	widenAfter = 2 << 20 // bytes
+	bulky      = 1 << 10 // the shortest record that counts towards that
 	maxWide    = 16
 	trimAfter  = time.Second // how long the data area stays resident unused
 )
@@ -30,6 +31,7 @@ type area struct {
 	dataTail uint32 // bytes handed out, wrapping
 	dataHead uint32 // and those given back
 	carried  int64  // bytes since the last trim
+	touched  bool   // it has pages
 	idleAt   time.Time
 	copier
 }
@@ -49,7 +51,10 @@ func (c *conn) reserveData(n, kind int, id uint64) []byte {
 		}
 	}
 	c.dataTail = start + size
-	c.carried += int64(size)
+	c.touched = true
+	if size >= bulky {
+		c.carried += int64(size)
+	}
 	start &= c.span - 1
 	c.reserved, c.long = headerOf(c.written+1, n, kind), [2]uint64{uint64(start), id}
 	return c.outData[start:][:n]
@@ -59,7 +64,7 @@ func (c *conn) reserveData(n, kind int, id uint64) []byte {
 // be done with the narrow span.
 func (c *conn) widen() bool {
 	if wideLinks.Load() >= maxWide {
-		c.carried = 1 // it asks again later
+		c.carried = 0 // it asks again later
 		return true
 	}
 	if c.dataHead != c.dataTail {
@@ -93,6 +98,7 @@ func (c *conn) trim() time.Duration {
 		return trimAfter
 	}
 	c.narrow()
+	c.touched = false
 	_ = unix.Madvise(wholePages(c.outData[:]), unix.MADV_REMOVE) // failing costs only memory
 	return link.Forever
 }

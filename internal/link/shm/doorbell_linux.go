@@ -84,7 +84,7 @@ func (c *conn) Arm(room bool) link.Wait {
 		c.doze = min(max(4*c.doze, firstDoze), lastDoze)
 		wait.After = c.doze
 	}
-	if c.carried > 0 && !room {
+	if c.touched && !room {
 		wait.After = min(wait.After, c.trim())
 	}
 	return wait

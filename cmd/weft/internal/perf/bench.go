@@ -20,13 +20,14 @@ const addend = 0x0101010101010101
 // bench is what the loops of both APIs share. Its error is sticky, which keeps
 // the loops straight: after a failure every step does nothing.
 type bench struct {
-	provider string // the one in use
-	leader   bool
-	check    bool
-	out, in  []byte
-	size     int
-	stride   int // from one message's buffer to the next: zero unless checking
-	err      error
+	provider     string // the one in use
+	leader       bool
+	check        bool
+	out, in      []byte
+	size         int
+	stride       int // from one message's buffer to the next: zero if they share one
+	slots, first int // how many buffers there are, and which is number 0
+	err          error
 
 	sum uint64 // what the next fetchAdd should find
 
@@ -61,9 +62,16 @@ func (b *bench) attend(i int) {
 	b.report(i)
 }
 
+// slide moves a stream on to its next window of buffers.
+func (b *bench) slide() {
+	if b.first += window; b.first >= b.slots {
+		b.first = 0
+	}
+}
+
 // outgoing returns the data of message number seq, in buffer number slot.
 func (b *bench) outgoing(slot, seq int) []byte {
-	data := b.out[slot*b.stride:][:b.size]
+	data := b.out[(b.first+slot)*b.stride:][:b.size]
 	if b.check {
 		fill(data, seq)
 	}
@@ -71,7 +79,7 @@ func (b *bench) outgoing(slot, seq int) []byte {
 }
 
 // incoming returns receive buffer number slot.
-func (b *bench) incoming(slot int) []byte { return b.in[slot*b.stride:][:b.size] }
+func (b *bench) incoming(slot int) []byte { return b.in[(b.first+slot)*b.stride:][:b.size] }
 
 // arrived checks, if asked to, that a receive buffer holds message number seq.
 func (b *bench) arrived(slot, seq int) {

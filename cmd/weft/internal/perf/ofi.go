@@ -128,9 +128,10 @@ func (d *ofiDriver) pingPong(count int) {
 func (d *ofiDriver) stream(count int) {
 	in, out := d.incoming(0), d.outgoing(0, 0)
 	for i := 0; d.next(i, count); i += window {
+		d.slide()
 		if d.leader {
 			for j := range window {
-				if d.check {
+				if d.stride != 0 {
 					out = d.outgoing(j, i+j)
 				}
 				d.send(tagData, out)
@@ -139,7 +140,7 @@ func (d *ofiDriver) stream(count int) {
 			d.recv(tagSync, nil)
 		} else {
 			for j := range window {
-				if d.check {
+				if d.stride != 0 {
 					in = d.incoming(j)
 				}
 				d.recv(tagData, in)

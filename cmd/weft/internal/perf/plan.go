@@ -71,6 +71,9 @@ func (t Test) figure(seconds float64, size int) float64 {
 // Remote reports whether the test works on the other end's memory.
 func (t Test) Remote() bool { return t.loop == remoteRead || t.loop == fetchAdd }
 
+// Streams reports whether the test keeps a window of messages in flight.
+func (t Test) Streams() bool { return t.loop == stream }
+
 // hasLatency reports whether one iteration ends before the next begins.
 func (t Test) hasLatency() bool { return t.loop == pingPong || t.Remote() }
 
@@ -82,6 +85,7 @@ type Plan struct {
 	Sizes      []int  // none means the test's own
 	Iterations int    // zero means as many as suit each size
 	Exposed    bool   // remote memory is the program's own, not from Alloc
+	Cold       bool   // a stream goes round more buffers than a cache holds
 	Check      bool
 	Pin        bool
 }
@@ -129,9 +133,12 @@ func (p *Plan) count(t Test, size int) int {
 }
 
 // slots returns how many messages need a buffer of their own. They share one
-// unless their data is checked.
+// unless they are cold, or their data is checked.
 func (p *Plan) slots(t Test, size int) int {
+	const coldBytes = 256 << 20
 	switch {
+	case p.Cold && t.loop == stream:
+		return max(coldBytes/max(size, 1)/window, 1) * window
 	case p.Check && t.loop == stream:
 		return window
 	case p.Check && t.loop == matchInReverse:

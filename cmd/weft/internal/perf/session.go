@@ -274,8 +274,8 @@ func (s *session) run(count int) {
 func (s *session) measure(size int, progress func(size, done, count int)) Result {
 	const maxSamples = 1 << 17
 	t, count := s.test, s.plan.count(s.test, size)
-	s.size, s.stride = size, 0
-	if s.plan.slots(t, size) > 1 {
+	s.size, s.stride, s.slots, s.first = size, 0, s.plan.slots(t, size), 0
+	if s.slots > 1 {
 		s.stride = size
 	}
 	warmUp := count / 10 / window * window

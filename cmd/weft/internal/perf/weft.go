@@ -116,6 +116,7 @@ func (d *weftDriver) pingPong(count int) {
 
 func (d *weftDriver) stream(count int) {
 	for i := 0; d.next(i, count); i += window {
+		d.slide()
 		if d.leader {
 			for j := range window {
 				d.addSend(tagData, d.outgoing(j, i+j))
