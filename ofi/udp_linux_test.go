@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -191,6 +192,24 @@ func TestUDPFillsABufferForMany(t *testing.T) {
 	})
 }
 
+func TestUDPABurstSpansBuffersForMany(t *testing.T) {
+	e := openUDPEnd(t, "127.0.0.1", ofi.Info{})
+	self := must(e.av.Insert(e.Name()))
+	for i := range 100 { // the kernel keeps such a run in one piece
+		e.ok(e.Inject(bytes.Repeat([]byte{byte(i)}, 100), self))
+	}
+	for i := 0; i < 100; {
+		e.ok(e.RecvMsg(&ofi.Msg{IOV: [][]byte{make([]byte, 399)}, Addr: ofi.AddrUnspec}, ofi.FlagMultiRecv))
+		for ; i < 100; i++ {
+			if got := e.next(e.rx); got.Flags == ofi.FlagMultiRecv && i%3 == 0 {
+				break
+			} else if !bytes.Equal(got.Buf, bytes.Repeat([]byte{byte(i)}, 100)) {
+				t.Fatalf("datagram %d: %+v", i, got)
+			}
+		}
+	}
+}
+
 func TestUDPNamesSendersAsTheVectorChanges(t *testing.T) {
 	withSocket(t, ofi.Info{Caps: ofi.CapMsg | ofi.CapSourceErr}, func(e udpEnd, socket *net.UDPConn, write func(string)) {
 		write("known")
@@ -308,4 +327,44 @@ func TestMulticastReachesTheMembers(t *testing.T) {
 		member.send("not the group's", from)
 		sender.expect("not the group's", 0)
 	}
+}
+
+func TestUDPSendsWaitForRoomAndCanBeCancelled(t *testing.T) {
+	if !testnet.Isolate(t) {
+		return
+	}
+	testnet.Run(t, "tc qdisc add dev lo root tbf rate 8kbit burst 100k limit 100mb")
+	e := openUDPEnd(t, "127.0.0.1", ofi.Info{EP: ofi.EPAttr{MaxMsgSize: 60000}})
+	const sends = 400 // more than the socket's buffer holds
+	self, data := must(e.av.Insert(e.Name())), make([]byte, 60000)
+	for i := range sends {
+		e.ok(e.Send(data, self, uint64(i)))
+	}
+	e.ok(e.Cancel(sends - 2))
+	testnet.Run(t, "tc qdisc del dev lo root")
+	for range sends {
+		if got := e.next(e.tx); (got.Err != nil) != (got.Context == sends-2) {
+			t.Fatalf("%+v", got)
+		}
+	}
+}
+
+func TestUDPDatagramsThatWaitCostNoTime(t *testing.T) {
+	if !testnet.Isolate(t) { // for a process of its own
+		return
+	}
+	e := openUDPEnd(t, "127.0.0.1", ofi.Info{})
+	self := must(e.av.Insert(e.Name()))
+	e.send("waits", self)
+	used := func() time.Duration {
+		var usage syscall.Rusage
+		e.ok(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+	}
+	before := used()
+	time.Sleep(400 * time.Millisecond)
+	if spent := used() - before; spent > 100*time.Millisecond {
+		t.Errorf("%v of CPU", spent)
+	}
+	e.expect("waits", self)
 }

@@ -251,3 +251,21 @@ func FuzzPackets(f *testing.F) {
 		}
 	})
 }
+
+func TestLossBehindAQueueDoesNotMakeLessDelayAQueue(t *testing.T) {
+	a, _ := machines(nil, 10*time.Microsecond)
+	c, rtt := &a.sender.congestion, &a.sender.rtt
+	rtt.sample(0, 10*time.Microsecond, 0)
+	for i, step := range []struct {
+		delay time.Duration
+		cut   bool
+	}{{600 * time.Microsecond, true}, {400 * time.Microsecond, false}} {
+		for range 100 {
+			rtt.sample(0, step.delay, 0)
+		}
+		before := c.window
+		if c.lost(uint64(i), uint64(i+1), rtt); c.window < before != step.cut {
+			t.Errorf("a loss at %v took the window from %d to %d", step.delay, before, c.window)
+		}
+	}
+}
