@@ -93,7 +93,7 @@ func (h *handshake) meet(c control) error {
 	case h.flags() != 0:
 		return fmt.Errorf("%w: the peer speaks libfabric's protocol, which has neither secrets nor TLS", fault.Auth)
 	case h.cfg.Foreign == nil:
-		return fmt.Errorf("%w: the peer speaks libfabric's protocol, not Weft's; that needs the tcp provider and, in the everyday API, Config.Libfabric", fault.Protocol)
+		return fmt.Errorf("%w: the peer speaks libfabric's protocol, not Weft's; that needs the tcp provider, the first context of an endpoint and, in the everyday API, Config.Libfabric", fault.Protocol)
 	}
 	h.Foreign = &Foreign{Data: c.data, Rejected: c.kind == typeReject, Swapped: binary.NativeEndian.Uint64(c.raw[24:]) != 1}
 	return nil

@@ -38,3 +38,14 @@ func Adapter(tb testing.TB, why error) {
 		tb.Skipf("%v; .ci/rdma-vm runs a test in a guest that has a device", why)
 	}
 }
+
+// Libfabric2 returns the setting that makes a program load libfabric 2.6 in place
+// of the system's.
+func Libfabric2(tb testing.TB) string {
+	tb.Helper()
+	dir := os.Getenv("WEFT_TEST_LIBFABRIC2")
+	if dir == "" {
+		Missing(tb, "WEFT_TEST_LIBFABRIC2 does not name an installation of libfabric 2.6")
+	}
+	return "LD_LIBRARY_PATH=" + dir + "/lib"
+}

@@ -357,6 +357,15 @@ func TestAKeyKeepsLibfabricOut(t *testing.T) {
 	})
 }
 
+func TestRxmIsRefusedByName(t *testing.T) {
+	t.Parallel()
+	s := stage{t, build{"1.17", "tcp;ofi_rxm", "rdm"}, t.Context()}
+	f, n := s.foreign(), s.native(nil)
+	n.introduce(f)
+	n.post(job{verb: "send"})
+	n.fails(ofi.ECONNREFUSED, "ofi_rxm")
+}
+
 func TestLibfabricKnowsAnEndpointByTheAddressItListensOn(t *testing.T) {
 	against(t, "rdm", func(s stage) {
 		n, f := s.pair(true, func(info *ofi.Info) { info.SrcAddr = "127.0.0.9:0" })

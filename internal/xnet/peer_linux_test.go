@@ -90,13 +90,9 @@ func (s stage) foreign() *foreign {
 		testenv.Missing(s, err.Error())
 	}
 	cmd := exec.CommandContext(s.ctx, path, s.provider, s.kind)
-	cmd.Env = append(os.Environ(), "FI_PROVIDER="+s.provider)
+	cmd.Env = append(os.Environ(), "FI_PROVIDER="+strings.ReplaceAll(s.provider, ";", ","))
 	if s.version == "2.6" {
-		dir := os.Getenv("WEFT_TEST_LIBFABRIC2")
-		if dir == "" {
-			testenv.Missing(s, "WEFT_TEST_LIBFABRIC2 does not name an installation of libfabric 2.6")
-		}
-		cmd.Env = append(cmd.Env, "LD_LIBRARY_PATH="+filepath.Join(dir, "lib"))
+		cmd.Env = append(cmd.Env, testenv.Libfabric2(s))
 	}
 	in, _ := cmd.StdinPipe()
 	out, _ := cmd.StdoutPipe() // Start fails if these did
