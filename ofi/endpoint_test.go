@@ -1,6 +1,7 @@
 package ofi
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"testing"
@@ -141,6 +142,34 @@ func TestStrangersLeaveNothingBehindButTheirMessages(t *testing.T) {
 	defer server.group.Unlock()
 	if n := len(server.lane.departed); n > 3 {
 		t.Errorf("%d of 40 peers that left are still kept", n)
+	}
+}
+
+func TestNothingLandsAfterAContextCloses(t *testing.T) {
+	b := newBench(t, "tcp", CapMsg|CapMultiRecv, ThreadSafe)
+	sep, err := b.domain.OpenScalableEndpoint(b.info)
+	b.keep(sep, err)
+	rx, err := sep.RxContext(0, nil)
+	b.keep(rx, err)
+	b.ok(errors.Join(sep.BindAV(b.av), rx.BindCQ(b.cq, FlagRecv), rx.Enable()))
+	from := b.endpoint()
+	dest, err := b.av.Insert(sep.Name())
+	b.ok(err)
+	out, in := bytes.Repeat([]byte{1}, 32<<20), make([]byte, 32<<20)
+	b.ok(errors.Join(rx.RecvMsg(&Msg{IOV: [][]byte{in}, Addr: AddrUnspec}, FlagMultiRecv), from.Send(out, dest, 0)))
+	for in[0] == 0 {
+		_, _ = b.cq.Read(nil)
+	}
+	b.ok(rx.Close())
+	clear(in)
+
+	rx, err = sep.RxContext(0, nil) // the message waits for the context's successor
+	b.keep(rx, err)
+	again := make([]byte, len(out))
+	b.ok(errors.Join(rx.BindCQ(b.cq, FlagRecv), rx.Enable(), rx.Recv(again, AddrUnspec, 0)))
+	b.reap(2)
+	if bytes.Contains(in, out[:1]) || !bytes.Equal(again, out) {
+		t.Error("the message went on landing in the buffer of the closed context")
 	}
 }
 

@@ -66,7 +66,9 @@ func scalable(r *rig) {
 		}
 	}
 	r.ok(a.txs[0].SendMsg(&ofi.Msg{Addr: ofi.RxAddr(a.peer, contexts, contextBits), Context: 3}, ofi.FlagTransmitComplete))
-	r.failed(a.txCQs[0], 3, ofi.ECONNREFUSED)
+	if err := r.next(a.txCQs[0]).Err; !errors.Is(err, ofi.ECONNRESET) { // as when the send meets the end before the refusal
+		r.refused(err, ofi.ECONNREFUSED)
+	}
 	r.refused(a.txs[0].Recv(nil, anyone, 0), ofi.EOPNOTSUPP)
 	r.refused(a.rxs[0].Send(nil, a.peer, 0), ofi.EOPNOTSUPP)
 	_, err := a.sep.TxContext(contexts, nil)
