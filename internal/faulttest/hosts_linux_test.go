@@ -157,7 +157,7 @@ func TestMoreRanksThanProcessorsPassAToken(t *testing.T) {
 		ring := make([]*process, ranks)
 		for i := range ring {
 			ring[i] = launch(s.ctx, s, 0, fmt.Sprint("GOMAXPROCS=", 1+i%2))
-			ring[i].must("Crowd", Order{})
+			ring[i].must("Pin", Order{})
 			s.openIn(ring[i], Options{})
 		}
 		token := Order{Batch: Batch{Size: 8, Count: laps}}
@@ -179,13 +179,15 @@ func TestMoreRanksThanProcessorsPassAToken(t *testing.T) {
 	})
 }
 
-// Crowd moves every thread to the first processor that it may use.
-func (p *Puppet) Crowd(_ Order, _ *Report) error {
+// Pin moves every thread to one processor: that Number of those that it may use.
+func (p *Puppet) Pin(o Order, _ *Report) error {
 	var allowed, one unix.CPUSet
 	err := unix.SchedGetaffinity(0, &allowed)
-	for cpu := 0; one.Count() == 0 && err == nil; cpu++ {
+	for cpu, seen := 0, 0; one.Count() == 0 && err == nil; cpu++ {
 		if allowed.IsSet(cpu) {
-			one.Set(cpu)
+			if seen++; seen > o.Number%allowed.Count() {
+				one.Set(cpu)
+			}
 		}
 	}
 	threads, _ := os.ReadDir("/proc/self/task")

@@ -37,15 +37,29 @@ func (p inserted) Addr() string { return p.name }
 // environment serialises the use of the variable that gives ofi its timeout.
 var environment sync.Mutex
 
-func openOFI(o Options) (endpoint, error) {
+// offers has each provider's *ofi.Info, which takes longer to find than an endpoint to open.
+var offers sync.Map
+
+func offerOf(provider string) (*ofi.Info, error) {
+	if info, ok := offers.Load(provider); ok {
+		return info.(*ofi.Info).Clone(), nil
+	}
 	infos, err := ofi.GetInfo("", "", 0, &ofi.Info{
 		Caps: ofi.CapTagged | ofi.CapRMA | ofi.CapAtomic | ofi.CapDirectedRecv, EP: ofi.EPAttr{Type: ofi.EPRDM},
-		Fabric: ofi.FabricAttr{ProvName: o.Provider}, Logger: quiet,
+		Fabric: ofi.FabricAttr{ProvName: provider}, Logger: quiet,
 	})
 	if err != nil {
 		return nil, err
 	}
-	info := infos[0]
+	offers.Store(provider, infos[0])
+	return infos[0].Clone(), nil
+}
+
+func openOFI(o Options) (endpoint, error) {
+	info, err := offerOf(o.Provider)
+	if err != nil {
+		return nil, err
+	}
 	info.SrcAddr, info.EP.AuthKey, info.Rx.TotalBufferedRecv, info.Domain.MRMode = o.Address, []byte(o.Secret), int(o.Budget), ofi.MRProvKey
 	fabric, err := ofi.OpenFabric(info)
 	if err != nil {

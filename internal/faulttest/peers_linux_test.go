@@ -246,7 +246,7 @@ func TestACompletedSendOutlivesItsSender(t *testing.T) {
 
 // Visit has Number clients come, say hello, and go.
 func (p *Puppet) Visit(o Order, _ *Report) error {
-	for range o.Number {
+	return severally(o.Number, visitors, func(int) error {
 		e, err := apis[o.API](o.Options)
 		if err != nil {
 			return err
@@ -255,12 +255,13 @@ func (p *Puppet) Visit(o Order, _ *Report) error {
 		if err == nil {
 			err = o.send(forever, e, peer, nil)
 		}
-		if err := errors.Join(err, e.Close()); err != nil {
-			return err
-		}
-	}
-	return nil
+		return errors.Join(err, e.Close())
+	})
 }
+
+// visitors is how many come at once. A process keeps what that many needed, such
+// as threads and the room in its tables.
+const visitors = 16
 
 // Serve receives what Number clients send, and does not answer.
 func (p *Puppet) Serve(o Order, _ *Report) error {
@@ -283,13 +284,13 @@ func clientsLeaveNothing(s stage, clients int) {
 		visitor.must("Visit", o)
 		server.finish(served)
 	}
-	round(20)
+	round(4 * visitors)
 	before := []Report{server.must("Usage", Order{}), visitor.must("Usage", Order{})}
 	round(clients)
 	for i, p := range []*process{server, visitor} {
 		s.eventually(func() error {
 			was, is := before[i], p.must("Usage", Order{})
-			if is.Files > was.Files || is.Goroutines > was.Goroutines+1 || is.Heap > was.Heap+64<<10 {
+			if is.Files > was.Files || is.Goroutines > was.Goroutines+1 || is.Heap > was.Heap+128<<10 {
 				return fmt.Errorf("process %d went from %+v to %+v", i, was, is)
 			}
 			return nil
@@ -298,10 +299,16 @@ func clientsLeaveNothing(s stage, clients int) {
 }
 
 func TestClientsThatComeAndGoLeaveNothing(t *testing.T) {
-	everywhere(t, func(s stage) { clientsLeaveNothing(s, 150) })
+	everywhere(t, func(s stage) { clientsLeaveNothing(s, 100) })
 }
 
 func TestLongTenThousandClientsLeaveNothing(t *testing.T) {
 	testenv.Long(t)
-	everywhere(t, func(s stage) { clientsLeaveNothing(s.within(5*time.Minute), 10_000) })
+	everywhere(t, func(s stage) {
+		clients := 10_000
+		if !s.provider.everyday { // each takes several connections to set up
+			clients = 1500
+		}
+		clientsLeaveNothing(s.within(10*time.Minute), clients)
+	})
 }

@@ -9,15 +9,16 @@ import (
 )
 
 type provider struct {
-	name  string
-	local bool // it reaches this host alone
+	name     string
+	local    bool // it reaches this host alone
+	everyday bool // it is used without being named
 }
 
 // providers returns each one in the program that can work on this host.
 func providers() (usable []provider) {
 	for _, p := range transport.Providers() {
 		if p.Usable == nil || p.Usable() == nil {
-			usable = append(usable, provider{p.Name, p.Local})
+			usable = append(usable, provider{p.Name, p.Local, p.Default})
 		}
 	}
 	return usable

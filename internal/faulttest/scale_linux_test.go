@@ -16,14 +16,21 @@ import (
 // Gather opens Number endpoints, which connect to Addr in several goroutines.
 // Each answers one Batch, and then stays.
 func (p *Puppet) Gather(o Order, _ *Report) error {
-	const atOnce = 50
 	p.crowd = make([]endpoint, o.Number)
+	return severally(o.Number, 50, func(i int) (err error) {
+		p.crowd[i], err = join(o)
+		return err
+	})
+}
+
+// severally calls f for each number below n, in that many goroutines.
+func severally(n, atOnce int, f func(int) error) error {
 	errs := make([]error, atOnce)
 	var wg sync.WaitGroup
 	for g := range atOnce {
 		wg.Go(func() {
-			for i := g; i < o.Number && errs[g] == nil; i += atOnce {
-				p.crowd[i], errs[g] = join(o)
+			for i := g; i < n && errs[g] == nil; i += atOnce {
+				errs[g] = f(i)
 			}
 		})
 	}
@@ -45,16 +52,13 @@ func join(o Order) (endpoint, error) {
 
 // Host accepts Number peers, and exchanges a Batch with each.
 func (p *Puppet) Host(o Order, _ *Report) error {
-	for range o.Number {
+	return severally(o.Number, 8, func(int) error {
 		guest, err := p.endpoint.accept(forever)
 		if err != nil {
 			return err
 		}
-		if err := errors.Join(o.send(forever, p.endpoint, guest, nil), o.recv(forever, p.endpoint, guest)); err != nil {
-			return err
-		}
-	}
-	return nil
+		return errors.Join(o.send(forever, p.endpoint, guest, nil), o.recv(forever, p.endpoint, guest))
+	})
 }
 
 // crowdSize keeps a process of endpoints within a common limit on descriptors.
@@ -114,14 +118,15 @@ func TestAnEndpointWithOnePeerHoldsUnderEightMebibytes(t *testing.T) {
 	})
 }
 
-// The benchmarks run the everyday API between processes that are not pinned.
+// The benchmarks run the everyday API between processes that have a processor each.
 
 func benchOptions(provider string) Options {
 	return Options{API: "weft", Provider: provider, PeerTimeout: time.Minute}
 }
 
-func benchProcess(b *testing.B, o Options) *process {
+func benchProcess(b *testing.B, o Options, cpu int) *process {
 	p := launch(b.Context(), b, 0)
+	p.must("Pin", Order{Number: cpu})
 	p.addr = p.must("Open", Order{Options: o}).Addr
 	return p
 }
@@ -146,7 +151,7 @@ func (p *Puppet) PingPong(o Order, r *Report) (err error) {
 type rally struct{ hub, partner *process }
 
 func newRally(b *testing.B, o Options) rally {
-	r := rally{benchProcess(b, o), benchProcess(b, o)}
+	r := rally{benchProcess(b, o, 0), benchProcess(b, o, 1)}
 	r.partner.must("Connect", Order{Addr: r.hub.addr})
 	r.hub.must("Accept", Order{})
 	return r
@@ -181,11 +186,12 @@ func BenchmarkBesideIdlePeers(b *testing.B) {
 			before, began := crowded.hub.must("Usage", Order{}), time.Now()
 			surround(crowded.hub, o, peers-1, Batch{Size: 8})
 			setUp := time.Since(began)
-			resident := crowded.hub.must("Usage", Order{}).Resident - before.Resident
+			after := crowded.hub.must("Usage", Order{})
 			best := compare(b, alone, crowded, 8, 3000)
 			b.ReportMetric(best[0], "ns-alone")
 			b.ReportMetric(best[1]/best[0], "times-alone")
-			b.ReportMetric(float64(resident)/float64(peers-1)/1024, "KiB/peer")
+			b.ReportMetric(float64(after.Resident-before.Resident)/float64(peers-1)/1024, "KiB/peer")
+			b.ReportMetric(float64(after.Files-before.Files)/float64(peers-1), "files/peer")
 			b.ReportMetric(float64(peers-1)/setUp.Seconds(), "joins/s")
 		})
 	}
