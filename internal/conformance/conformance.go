@@ -34,6 +34,7 @@ var sections = []section{
 	{"Remote memory", slices.Concat(memoryFeatures, atomicFeatures)},
 	{"Completion and order", slices.Concat(completionFeatures, triggerFeatures)},
 	{"Addresses", addressFeatures},
+	{"Collectives", collectiveFeatures},
 }
 
 // mode is how a domain is driven. Each feature is tested in both, since one has
