@@ -1,0 +1,45 @@
+package main
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/weft/weft"
+)
+
+// client is safe from any goroutine: each call has a tag of its own.
+type client struct {
+	endpoint *weft.Endpoint
+	server   *weft.Peer
+	calls    atomic.Uint64
+}
+
+func (c *client) digest(ctx context.Context, data []byte, timeout time.Duration) (digest [sha256.Size]byte, err error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	region, err := c.endpoint.Expose(data, weft.RemoteRead)
+	if err != nil {
+		return digest, err
+	}
+	defer region.Close() // from then on, not even a late server can read data
+
+	r := request{ID: weft.Tag(c.calls.Add(1)), Key: region.Key(), Len: int64(len(data)), Timeout: timeout}
+	message, _ := binary.Append(nil, binary.LittleEndian, r) // a request has a fixed size
+	if err := c.server.Send(ctx, tagRequest, message); err != nil {
+		return digest, err
+	}
+	reply := make([]byte, maxReply)
+	n, err := c.server.Recv(ctx, r.ID, reply)
+	switch {
+	case err != nil:
+		c.server.Drop(r.ID) // or the late reply would be kept for ever
+		return digest, err
+	case n != 1+len(digest) || reply[0] != replyOK:
+		return digest, fmt.Errorf("the server says %q", reply[min(1, n):n])
+	}
+	return [sha256.Size]byte(reply[1:]), nil
+}
