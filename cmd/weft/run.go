@@ -40,7 +40,7 @@ func newRun() *cobra.Command {
 Each line of output is labelled with its rank, rank 0 gets the standard input,
 and signals are passed on. When a rank fails, the others are ended, and its exit
 status is the command's. No process is left behind.`,
-		Example: "  weft run -n 4 ./heat -steps 100",
+		Example: "  weft run -n 4 ./heat -size 256",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return errors.New("name the program to run, as in: weft run -n 4 ./program")
