@@ -48,7 +48,7 @@ func (e *Error) Is(target error) bool {
 		return code == e.Code
 	}
 	for _, k := range kindCodes {
-		if k.err == target { //nolint:errorlint // Is compares one link of the chain.
+		if k.err == target {
 			return k.code == e.Code
 		}
 	}

@@ -78,12 +78,12 @@ const (
 )
 
 func (r *request) allowedFlags() Flags {
-	switch {
-	case r.kind == engine.Recv:
+	switch r.kind {
+	case engine.Recv:
 		return anyCallFlags | FlagMultiRecv | FlagPeek | FlagClaim | FlagDiscard
-	case r.kind == engine.Read:
+	case engine.Read:
 		return anyCallFlags | levelFlags | FlagFence
-	case r.kind == engine.Send:
+	case engine.Send:
 		return anyCallFlags | levelFlags | FlagFence | FlagInject | FlagRemoteCQData | FlagMulticast
 	}
 	return anyCallFlags | levelFlags | FlagFence | FlagInject | FlagRemoteCQData
