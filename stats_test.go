@@ -80,7 +80,9 @@ func TestStatsShowWhatWaits(t *testing.T) {
 			return s.Receives == 3 && peer.Queued > 0 && peer.InFlight > 0 && peer.CreditStalls > 0 && peer.Queued+peer.InFlight+int(peer.Sent) == len(sends)
 		})
 		cancel()
-		<-done
+		if err := <-done; !errors.Is(err, context.Canceled) {
+			t.Error(err)
+		}
 		s := p.a.Stats()
 		if peer := s.Peers[0]; s.Receives+peer.Queued+peer.InFlight != 0 || peer.Errors+peer.Sent != uint64(len(sends)) || s.Errors != peer.Errors+3 {
 			t.Errorf("%s, once cancelled: %+v", provider, s)

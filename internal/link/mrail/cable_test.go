@@ -176,7 +176,7 @@ const period = 1000003
 
 var content = func() []byte {
 	b := make([]byte, period)
-	rand.NewChaCha8([32]byte{}).Read(b)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(b)
 	return append(b, b...)
 }()
 

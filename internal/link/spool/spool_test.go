@@ -9,7 +9,7 @@ import (
 func TestBufferKeepsWhatIsNotReleased(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 1))
 	stream := make([]byte, 16<<20)
-	rand.NewChaCha8([32]byte{}).Read(stream)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(stream)
 	var b Buffer
 	for base, end := 0, 0; end < len(stream)-4*pageSize; {
 		// Two pieces, the later one first.

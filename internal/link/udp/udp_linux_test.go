@@ -61,7 +61,7 @@ func expect(t *testing.T, s *Socket, want []byte, from netip.AddrPort) {
 
 func noise(n int) []byte {
 	data := make([]byte, n)
-	rand.NewChaCha8([32]byte{byte(n)}).Read(data)
+	_, _ = rand.NewChaCha8([32]byte{byte(n)}).Read(data)
 	return data
 }
 
