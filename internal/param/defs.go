@@ -24,7 +24,7 @@ var (
 	VerbsIface = define("FI_VERBS_IFACE", text, "", "every one that has RDMA",
 		"The network interface whose RDMA port the verbs provider listens on.")
 	CacheCount = define("FI_MR_CACHE_MAX_COUNT", size, 4096, "4096",
-		"How many of the program's buffers may be registered with an RDMA adapter at once. With 0, all bytes are copied.")
+		"How many of the program's buffers may be registered with an RDMA adapter at once. With 0 none is, and their bytes are copied.")
 	CacheSize = define("FI_MR_CACHE_MAX_SIZE", size, 0, "a quarter of the host's memory, or a third of the locked-memory limit",
 		"How many bytes those buffers may hold.")
 	Budget = define("WEFT_BUDGET", size, 64<<20, "64MiB",

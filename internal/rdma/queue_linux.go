@@ -238,6 +238,7 @@ func (q *QP) Write(id uint64, from Span, address uint64, key uint32, flags Flags
 
 // Bind adds a request that gives w a new key, and opens n bytes of m with it.
 func (q *QP) Bind(w *Window, m *Memory, address uintptr, n int64, access Access) {
+	at[ibvMW](w.handle).rkey = w.Key // the driver names the window by its present key
 	w.Key = w.Key&^0xff | (w.Key+1)&0xff
 	r := q.add(0, opBind, 0, Span{})
 	r.window, r.windowKey, r.mr, r.address, r.length, r.access = w.handle, w.Key, m.handle, address, uintptr(n), access

@@ -153,7 +153,7 @@ func (c *conn) Lend(ticket []byte, b mem.Buffer, terms link.Terms) ([]byte, link
 	if !windows {
 		own = rdma.RemoteRead
 	}
-	h, ok := c.pool.hold(b, n, own, terms.Stable)
+	h, ok := c.pool.hold(b, n, own, terms)
 	if !ok {
 		return ticket, nil
 	}

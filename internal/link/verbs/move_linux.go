@@ -109,7 +109,7 @@ func (m *move) prepare() (ok bool) {
 			return m.bounce != nil
 		}
 	}
-	m.hold, ok = p.hold(m.local, m.n, p.device.SinkAccess()&^rdma.LocalWrite, false)
+	m.hold, ok = p.hold(m.local, m.n, p.device.SinkAccess()&^rdma.LocalWrite, link.Terms{})
 	return ok && (m.write || m.hold.writable)
 }
 

@@ -141,7 +141,7 @@ func TestAnAdapterHoldsAPeerToTheTermsOfALoan(t *testing.T) {
 			return p.move(zeros(2), ticket, minLoan-1, false)
 		},
 		"the key of the registration": func(ticket []byte) bool {
-			h, _ := p.lender.pool.hold(part, minLoan, 0, false)
+			h, _ := p.lender.pool.hold(part, minLoan, 0, link.Terms{})
 			defer h.entry.Release()
 			le.PutUint32(ticket[ticketHeader:], h.memory.RemoteKey)
 			return p.move(zeros(8), ticket, 0, false)

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft/internal/hmem"
+	"github.com/weft/weft/internal/link"
 	"github.com/weft/weft/internal/mem"
 	"github.com/weft/weft/internal/param"
 	"github.com/weft/weft/internal/rdma"
@@ -22,7 +23,7 @@ import (
 type adapter struct {
 	device *rdma.Device
 	cache  *pincache.Cache
-	// brief holds registrations that open memory to peers, which must not outlast a use.
+	// brief holds registrations that are made for one use, of exactly its bytes.
 	brief *pincache.Cache
 	pools int
 
@@ -93,10 +94,10 @@ type registration struct {
 	writable bool
 }
 
-// hold registers the first n bytes of b. Without remote rights it goes through the
-// cache, and lets the adapter write if the memory allows.
-func (a *adapter) hold(b mem.Buffer, n int64, remote rdma.Access, stable bool) (hold, bool) {
-	r := pincache.Range{Stable: stable}
+// hold registers the first n bytes of b. It lets the adapter write if the memory
+// allows, and goes through the cache unless it has remote rights or is standing.
+func (a *adapter) hold(b mem.Buffer, n int64, remote rdma.Access, terms link.Terms) (hold, bool) {
+	r := pincache.Range{Stable: terms.Stable}
 	var span hmem.Span
 	var how way
 	if b.Far == nil {
@@ -111,9 +112,10 @@ func (a *adapter) hold(b mem.Buffer, n int64, remote rdma.Access, stable bool) (
 		return hold{}, false
 	}
 	cache, access := a.cache, rdma.LocalWrite|remote
-	if remote != 0 {
+	if remote != 0 || terms.Standing { // Soft-RoCE holds a peer to a registration's bounds, and not to a window's
 		cache = a.brief
-	} else if a.device.Windows {
+	}
+	if remote == 0 && a.device.Windows {
 		access |= rdma.Bindable
 	}
 	entry, err := cache.Get(r, func() (pincache.Registration, bool, error) {
