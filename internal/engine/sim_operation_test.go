@@ -73,6 +73,10 @@ func (m *model) begin(e *end, kind engine.Kind, flags engine.Flags, p *engine.Pe
 	m.clock++
 	m.posted++
 	o := &operation{m: m, op: e.Engine.Pool.Get(), number: m.clock, kind: kind, flags: flags, end: e, peer: p, bytes: buf}
+	if kind == engine.Recv && flags == 0 && m.oneIn(2) {
+		o.op.Free()
+		o.op = e.Engine.Pool.GetReceive()
+	}
 	o.op.Kind, o.op.Flags, o.op.Peer, o.op.Sink, o.op.Context = kind, flags, p, o, uint64(o.number)
 	switch {
 	case flags&engine.Multi != 0 || !m.oneIn(m.odds.far):
@@ -155,9 +159,12 @@ func (o *operation) Complete(op *engine.Op) {
 
 // consume frees a completion now or later.
 func (m *model) consume(op *engine.Op) {
-	if m.oneIn(m.odds.hoard) {
+	switch {
+	case m.oneIn(m.odds.hoard):
 		m.held = append(m.held, op)
-	} else {
+	case op.Kind == engine.Recv && op.Err == nil:
+		op.FreeReceive()
+	default:
 		op.Free()
 	}
 }
