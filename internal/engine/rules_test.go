@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"bytes"
 	"errors"
 	"testing"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/weft/weft/internal/fault"
 	"github.com/weft/weft/internal/link"
 	"github.com/weft/weft/internal/link/sim"
+	"github.com/weft/weft/internal/mem"
 	"github.com/weft/weft/internal/wire"
 )
 
@@ -189,6 +191,82 @@ func TestALaterConnectionNeverOvertakesABrokenOne(t *testing.T) {
 		s.run()
 		if first := s.b.Queue.Peek(wire.Tagged, nil, 0, 0); second.Err != nil || first == nil || first.Len != 1 {
 			t.Errorf("the second send ended with %v, and the first message is %+v", second.Err, first)
+		}
+	})
+}
+
+func (s *scene) expose(r *engine.Region) {
+	r.Rights = engine.RightRead | engine.RightWrite
+	if err := s.b.Regions.Add(r, true); err != nil {
+		s.t.Fatal(err)
+	}
+}
+
+func TestACancelledWriteNeverUndoesALaterMappedOne(t *testing.T) {
+	inManyOrders(t, engine.Config{}, func(s *scene) {
+		segment, err := mem.NewSegment(1, true)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer segment.Close()
+		s.expose(&engine.Region{Segment: segment})
+		p := s.connect()
+		s.post(p, engine.Read, 0, 1) // which brings the mapping
+		s.run()
+		cancelled := s.op(s.a.Engine, engine.Write, engine.HasData, 1) // and so by frames
+		cancelled.Buffer.Bytes[0] = 1
+		p.Post(cancelled)
+		cancelled.Cancel(fault.Canceled)
+		later := s.post(p, engine.Write, 0, 1)
+		if s.run(); later.Err != nil || segment.Bytes[0] != 0 {
+			t.Errorf("the later write ended with %v, and the region holds %d", later.Err, segment.Bytes[0])
+		}
+		s.a.Kill()
+	})
+}
+
+func TestNothingIsPulledFromARemovedRegion(t *testing.T) {
+	inManyOrders(t, engine.Config{}, func(s *scene) {
+		device := make([]byte, maxSize)
+		region := &engine.Region{Device: func() mem.Memory { return export(device) }}
+		s.expose(region)
+		read := s.post(s.connect(), engine.Read, 0, len(device))
+		for n := s.Rand.IntN(12); n > 0 && s.Step(); n-- {
+			continue
+		}
+		s.b.Regions.Remove(region)
+		copy(device, poison)
+		if s.run(); bytes.IndexByte(read.Buffer.Bytes, poison[0]) >= 0 {
+			t.Errorf("a read that ended with %v got what was stored afterwards", read.Err)
+		}
+	})
+}
+
+func TestBudgetThatOthersGiveBackReachesAStarvedPeer(t *testing.T) {
+	const size, own = 300, 30
+	inManyOrders(t, engine.Config{Budget: 100 << 10}, func(s *scene) {
+		for _, name := range []string{"c", "d"} {
+			hog := s.Start(name, engine.Config{})
+			for range 200 {
+				op := s.op(hog.Engine, engine.Send, 0, size)
+				op.Tag = 1
+				hog.Peer("b").Post(op)
+			}
+			s.run()
+			hog.Kill()
+		}
+		var last *engine.Op
+		for range own {
+			last = s.post(s.a.Peer("b"), engine.Send, 0, size)
+		}
+		if s.run(); last.Err == nil {
+			t.Fatal("the peer was not starved")
+		}
+		for m := s.b.Queue.Peek(wire.Tagged, nil, 1, 0); m != nil; m = s.b.Queue.Peek(wire.Tagged, nil, 1, 0) {
+			m.Discard()
+		}
+		if s.run(); last.Err != nil {
+			t.Errorf("its last send: %v", last.Err)
 		}
 	})
 }
