@@ -10,7 +10,7 @@ import (
 // The trial starts the device's driver, so it runs only if the hints ask.
 func (o offerer) offerFor(t EPType, hints *Info) *Info {
 	offer := o.offer(t)
-	if (hints.Caps|hints.Tx.Caps|hints.Rx.Caps)&CapHMEM != 0 && o.carry == nil && hmem.Check() == nil {
+	if (hints.Caps|hints.Tx.Caps|hints.Rx.Caps)&CapHMEM != 0 && hmem.Check() == nil {
 		offer.Caps |= CapHMEM
 		offer.spreadCaps()
 	}

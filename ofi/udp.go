@@ -136,7 +136,10 @@ func (u *udpEndpoint) post(op *engine.Op, addr Addr) {
 	data := op.Buffer.Bytes
 	if op.Len = op.Buffer.Len(); op.Buffer.Far != nil || op.Flags&engine.Inject != 0 {
 		data = u.room(int(op.Len))
-		_ = op.Buffer.Load(data, 0) // only device memory can fail
+		if err := op.Buffer.Load(data, 0); err != nil {
+			finish(op, wrapError("send", to.String(), err))
+			return
+		}
 	}
 	u.sends, u.datagrams = append(u.sends, op), append(u.datagrams, udp.Datagram{To: to, Data: data})
 	u.own.handle.Wrote()

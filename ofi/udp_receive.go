@@ -116,7 +116,9 @@ func (u *udpEndpoint) fill(op *engine.Op, data []byte, from netip.AddrPort) {
 		data = data[:op.Buffer.Len()]
 		err = wrapError("recv", from.String(), fmt.Errorf("%w: %d bytes were sent, and the buffer holds %d", fault.Truncated, op.Len, len(data)))
 	}
-	_ = op.Buffer.Store(data, 0) // only device memory can fail
+	if failure := op.Buffer.Store(data, 0); failure != nil {
+		err = wrapError("recv", from.String(), failure)
+	}
 	if u.from = (udpPeer{number: AddrNotAvail}); u.ep.caps&CapSource != 0 {
 		u.from = u.book.peer(from, u.ep.caps&CapSourceErr != 0)
 	}

@@ -6,5 +6,6 @@ package main
 // system's loader. The tag weft_static leaves them out.
 import (
 	_ "github.com/weft/weft/hmem/cuda"
+	_ "github.com/weft/weft/provider/libfabric"
 	_ "github.com/weft/weft/provider/verbs"
 )

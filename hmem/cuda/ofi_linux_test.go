@@ -69,30 +69,21 @@ func (r *rig) register(b hmem.Buffer) *ofi.MR {
 	return mr
 }
 
-func TestFI_HMEMOnEveryProvider(t *testing.T) {
-	for _, provider := range providers() {
-		t.Run(provider, func(t *testing.T) {
-			r := newRig(t, deviceHints(provider, deviceCaps))
-			out, in, region := malloc(t, largest), malloc(t, largest), malloc(t, largest+guard)
-			key := r.register(region).Key()
-			for _, n := range []int64{1, 16<<10 + 1, largest} {
-				out, in, data := out.Slice(0, n), in.Slice(0, n), noise(int(n), 0)
-				check(t, r.to.TRecvMsg(&ofi.Msg{Device: in, Addr: ofi.AddrUnspec, Tag: 3}, 0))
-				check(t, r.from.TSendMsg(&ofi.Msg{Device: fill(out, data), Addr: r.dest, Tag: 3}, 0))
-				check(t, r.await(2))
-				same(t, "received", contents(in), data)
-
-				data = noise(int(n), 1)
-				remote := []ofi.RMAIOV{{Addr: guard, Len: int(n), Key: key}}
-				check(t, r.from.WriteMsg(&ofi.RMAMsg{Device: fill(out, data), Addr: r.dest, Remote: remote}, 0))
-				check(t, r.await(1))
-				same(t, "written", contents(inner(region, int(n))), data)
-				check(t, r.from.ReadMsg(&ofi.RMAMsg{Device: in, Addr: r.dest, Remote: remote}, 0))
-				check(t, r.await(1))
-				same(t, "read", contents(in), data)
-			}
-		})
-	}
+func TestBareDatagramsOfDeviceMemory(t *testing.T) {
+	hints := deviceHints("udp", ofi.CapMsg|ofi.CapHMEM)
+	hints.EP.Type = ofi.EPDgram
+	r, data := newRig(t, hints), noise(1000, 0)
+	out, in, freed := fill(malloc(t, 1000), data), malloc(t, 1000), must(hmem.Alloc(0, 1000))
+	check(t, freed.Free())
+	check(t, r.to.RecvMsg(&ofi.Msg{Device: in, Addr: ofi.AddrUnspec}, 0))
+	check(t, r.from.SendMsg(&ofi.Msg{Device: freed, Addr: r.dest}, 0))
+	mentions(t, r.await(1), "freed")
+	check(t, r.from.SendMsg(&ofi.Msg{Device: out, Addr: r.dest}, 0))
+	check(t, r.await(2))
+	same(t, "received", contents(in), data)
+	check(t, r.to.RecvMsg(&ofi.Msg{Device: freed, Addr: ofi.AddrUnspec}, 0))
+	check(t, r.from.Send(data, r.dest, 0))
+	mentions(t, r.await(2), "freed")
 }
 
 func TestDeviceMemoryInEveryFormOfCall(t *testing.T) {

@@ -103,8 +103,10 @@ func levels(r *rig) {
 		r.ok(a.TSendMsg(&ofi.Msg{IOV: iov([]byte{1}), Addr: a.peer, Tag: uint64(i), Context: uint64(i)}, level))
 	}
 	r.done(a.tx, 3)
-	_, err := a.tx.SRead(briefly(r), make([]ofi.CQEntry, 1))
-	r.refused(err, ofi.ETIMEDOUT)
+	if !r.provider.Unprompted {
+		_, err := a.tx.SRead(briefly(r), make([]ofi.CQEntry, 1))
+		r.refused(err, ofi.ETIMEDOUT)
+	}
 	r.queues = all
 	r.done(a.tx, 1)
 	r.done(a.tx, 2)

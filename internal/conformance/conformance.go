@@ -14,6 +14,8 @@ import (
 type Provider struct {
 	Name string // as FI_PROVIDER takes it
 	Node string // the address to listen on; empty means 127.0.0.1
+	// Unprompted says that it takes arrivals in even under manual progress.
+	Unprompted bool
 }
 
 // feature is a row of the matrix.
@@ -35,6 +37,7 @@ var sections = []section{
 	{"Completion and order", slices.Concat(completionFeatures, triggerFeatures)},
 	{"Addresses", addressFeatures},
 	{"Collectives", collectiveFeatures},
+	{"Device memory", deviceFeatures},
 }
 
 // mode is how a domain is driven. Each feature is tested in both, since one has
@@ -69,19 +72,22 @@ func Run(t *testing.T, p Provider) {
 	}
 }
 
-// run returns the feature's cell, or "" if -run left part of it out.
+// run returns the feature's cell, or "" if part of it was not run.
 func (f feature) run(t *testing.T, p Provider) string {
 	var cells []string
 	for _, m := range modes {
 		t.Run(m.name, func(t *testing.T) {
+			r := &rig{T: t, provider: p, mode: m}
 			t.Cleanup(func() {
-				if t.Failed() || t.Skipped() {
+				switch {
+				case r.unrun:
+				case t.Failed() || t.Skipped():
 					cells = append(cells, absent)
-				} else {
+				default:
 					cells = append(cells, tick)
 				}
 			})
-			f.test(&rig{T: t, provider: p, mode: m})
+			f.test(r)
 		})
 	}
 	switch {

@@ -38,6 +38,7 @@ type rig struct {
 	provider Provider
 	mode     mode
 	queues   []*ofi.CQ // which are polled while the test waits
+	unrun    bool      // this machine lacks what the test needs, which says nothing of the provider
 }
 
 func (r *rig) ok(err error) {
