@@ -43,6 +43,9 @@ func outcome(p *process) (time.Duration, error) {
 }
 
 func TestRailsAddUp(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it moves too many bytes for the race detector")
+	}
 	for _, rates := range [][]float64{{1e7, 1e7}, {3e7, 1e7, 5e6}, {5e7, 2e5}} {
 		synctest.Test(t, func(t *testing.T) {
 			a, b := connect(t, 1, cables(rates...)...)
@@ -165,7 +168,11 @@ func TestACloseIsNotTakenForAReset(t *testing.T) {
 	})
 }
 
-func TestNothingIsLostOrRepeatedUnderAnyFaults(t *testing.T) { faults(t, 0, 40) }
+func TestNothingIsLostOrRepeatedUnderAnyFaults(t *testing.T) {
+	if faults(t, 0, 4); !testing.Short() {
+		faults(t, 4, 40)
+	}
+}
 
 func TestLongNothingIsLostOrRepeatedUnderAnyFaults(t *testing.T) {
 	testenv.Long(t)

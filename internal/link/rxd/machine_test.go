@@ -60,6 +60,9 @@ func weather(t *testing.T, first, end uint64) {
 // speeds runs flows over one bottleneck, each starting later than the last, and
 // returns each one's share of its rate once all have settled.
 func speeds(t *testing.T, seed uint64, there *wire, flows int, span time.Duration) []float64 {
+	if testing.Short() {
+		t.Skip("it moves too many bytes for the race detector, on one goroutine")
+	}
 	n := newNetwork(t, seed)
 	var sinks []*host
 	for range flows {

@@ -162,7 +162,13 @@ func TestLongRails(t *testing.T) {
 			// Each rule matches one packet, of a connection that is under way.
 			side := []func(string, ...any){h.near, h.far}[resets%2]
 			side("nft add rule ip t in tcp flags & rst == 0 meta length > 1000 limit rate 1/day burst 1 packets reject with tcp reset")
-			f.until("the rail breaks", func() bool { return f.rail(0).Failures >= resets })
+			f.until("the rail breaks", func() bool {
+				failures := 0
+				for _, r := range f.peer.Stats().Rails { // the listener may have dialled back first
+					failures += r.Failures
+				}
+				return failures >= resets
+			})
 			f.carry(4 << 20)
 		}
 		f.stop()
