@@ -162,7 +162,8 @@ func (ep *Endpoint) flushReceives(err error) {
 
 // Shutdown ends the connection (fi_shutdown). Outstanding operations complete with
 // [ECANCELED]. Sends that had completed still arrive, and then the peer gets
-// [EventShutdown]. Messages that had arrived can still be received.
+// [EventShutdown]. So does this end, once, whichever shuts down first. Messages
+// that had arrived can still be received.
 func (ep *Endpoint) Shutdown() error {
 	const op = "shutdown"
 	ep.group.Lock()
@@ -178,6 +179,7 @@ func (ep *Endpoint) Shutdown() error {
 		ep.tune()
 		ep.lane.node.ClosePeer(ep.conn.peer, errShutdown)
 		ep.flushReceives(errShutdown)
+		ep.eq.push(Event{Kind: EventShutdown, Endpoint: ep})
 		ep.group.Refresh() // which says goodbye, even if the caller never polls again
 	}
 	return nil

@@ -19,9 +19,27 @@ type addressVector struct {
 	handle
 	*ofi.AV
 	format ofi.AddrFormat
+	table  unsafe.Pointer // the map_addr of a named one
 }
 
-func (av *addressVector) close() error { return av.Close() }
+func (av *addressVector) close() error {
+	err := av.Close()
+	if err == nil {
+		C.free(av.table)
+	}
+	return err
+}
+
+// numberTable returns the addresses of a shared vector's first peers, where
+// programs that were written for libfabric's sockets provider look them up.
+func numberTable(count C.size_t) unsafe.Pointer {
+	count = min(max(count, 1), 1<<20)
+	table := C.malloc(count * C.sizeof_fi_addr_t)
+	for i := range count {
+		unsafe.Slice((*C.fi_addr_t)(table), count)[i] = C.fi_addr_t(i)
+	}
+	return table
+}
 
 //export weftOpenAV
 func weftOpenAV(p unsafe.Pointer, attr *C.struct_fi_av_attr, out **C.struct_fid, context C.uintptr_t) C.int {
@@ -36,7 +54,12 @@ func weftOpenAV(p unsafe.Pointer, attr *C.struct_fi_av_attr, out **C.struct_fid,
 	if attr._type == C.FI_AV_UNSPEC {
 		attr._type = C.FI_AV_TABLE
 	}
-	give(out, publish(&addressVector{AV: av, format: d.info.AddrFormat}, C.FI_CLASS_AV, context))
+	vector := &addressVector{AV: av, format: d.info.AddrFormat}
+	if attr.name != nil && contextAt(&attr.map_addr) == 0 {
+		vector.table = numberTable(attr.count)
+		attr.map_addr = vector.table
+	}
+	give(out, publish(vector, C.FI_CLASS_AV, context))
 	return 0
 }
 

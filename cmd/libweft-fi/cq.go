@@ -7,7 +7,6 @@ import "C"
 
 import (
 	"errors"
-	"sync"
 	"unsafe"
 
 	"github.com/weft/weft/ofi"
@@ -18,11 +17,11 @@ type completionQueue struct {
 	*ofi.CQ
 	entrySize uintptr // each format is the start of the next
 	format    ofi.AddrFormat
-	errData   errData
+	failures  failures
 }
 
 func (cq *completionQueue) close() error {
-	return cq.errData.freeUnless(cq.waiter.close())
+	return cq.failures.freeUnless(cq.waiter.close())
 }
 
 var entrySizes = []uintptr{
@@ -48,7 +47,7 @@ func weftOpenCQ(p unsafe.Pointer, attr *C.struct_fi_cq_attr, out **C.struct_fid,
 		return status(err)
 	}
 	cq := &completionQueue{CQ: inner, entrySize: entrySizes[attr.format], format: d.info.AddrFormat}
-	cq.errData.lends = d.fabric.old()
+	cq.failures.lends = d.fabric.old()
 	if err := cq.setUp(op, inner, attr.wait_obj, attr.wait_set); err != nil {
 		return status(err)
 	}
@@ -145,58 +144,11 @@ func weftReadCQError(p unsafe.Pointer, c *C.struct_fi_cq_err_entry) C.ssize_t {
 	}
 	putEntry(&e.CQEntry, unsafe.Pointer(c), C.sizeof_struct_fi_cq_tagged_entry)
 	code := ofi.ErrnoOf(e.Err)
-	c.olen, c.err, c.prov_errno = C.size_t(e.Overflow), C.int(code), C.int(code)
+	c.olen, c.err, c.prov_errno = C.size_t(e.Overflow), C.int(code), cq.failures.keep(e.Err)
+	var sender []byte
 	if failure, ok := errors.AsType[*ofi.Error](e.Err); ok && code == ofi.EADDRNOTAVAIL {
-		cq.errData.put(encode(cq.format, failure.Peer), &c.err_data, &c.err_data_size)
-		return 1
+		sender = encode(cq.format, failure.Peer)
 	}
-	if room := cq.errData.put(append([]byte(e.Err.Error()), 0), &c.err_data, &c.err_data_size); len(room) > 0 {
-		room[len(room)-1] = 0
-	}
+	cq.failures.putData(sender, &c.err_data, &c.err_data_size)
 	return 1
-}
-
-// errData gives the application the data of a failure: in its buffer, or if it
-// has none in one that lasts until the next.
-type errData struct {
-	lends bool // the application is too old to bring a buffer
-	once  sync.Once
-	own   unsafe.Pointer
-}
-
-func (d *errData) put(data []byte, at *unsafe.Pointer, size *C.size_t) []byte {
-	if d.lends || *size == 0 || contextAt(at) == 0 {
-		d.once.Do(func() { d.own = C.malloc(maxErrData) })
-		setPointer(at, numberOf(d.own))
-		*size = maxErrData
-	}
-	*size = C.size_t(copy(bytesAt(*at, *size), data))
-	return bytesAt(*at, *size)
-}
-
-// freeUnless frees the buffer if its queue has closed.
-func (d *errData) freeUnless(err error) error {
-	if err == nil {
-		C.free(d.own)
-	}
-	return err
-}
-
-// codeTexts holds the texts of codes for good, as the application does not free them.
-var codeTexts sync.Map
-
-//export weftErrorText
-func weftErrorText(code C.int, reason, buf *C.char, size C.size_t) *C.char {
-	if reason == nil {
-		text, known := codeTexts.Load(code)
-		if !known {
-			text, _ = codeTexts.LoadOrStore(code, C.CString(ofi.Errno(max(code, -code)).Error()))
-		}
-		reason = text.(*C.char)
-	}
-	if buf == nil || size == 0 {
-		return reason
-	}
-	putText(bytesAt(unsafe.Pointer(buf), size), C.GoString(reason))
-	return buf
 }

@@ -17,13 +17,13 @@ import (
 type eventQueue struct {
 	waiter
 	*ofi.EQ
-	fabric  *fabric
-	errData errData
+	fabric   *fabric
+	failures failures
 
 	reading sync.Mutex // makes one step of a peek and the read that follows
 }
 
-func (eq *eventQueue) close() error { return eq.errData.freeUnless(eq.waiter.close()) }
+func (eq *eventQueue) close() error { return eq.failures.freeUnless(eq.waiter.close()) }
 
 //export weftOpenEQ
 func weftOpenEQ(p unsafe.Pointer, attr *C.struct_fi_eq_attr, out **C.struct_fid, context C.uintptr_t) C.int {
@@ -33,7 +33,7 @@ func weftOpenEQ(p unsafe.Pointer, attr *C.struct_fi_eq_attr, out **C.struct_fid,
 		return status(err)
 	}
 	eq := &eventQueue{EQ: inner, fabric: f}
-	eq.errData.lends = f.old()
+	eq.failures.lends = f.old()
 	if err := eq.setUp("eq_open", inner, attr.wait_obj, attr.wait_set); err != nil {
 		return status(err)
 	}
@@ -151,8 +151,7 @@ func weftReadEQError(p unsafe.Pointer, c *C.struct_fi_eq_err_entry) C.ssize_t {
 	}
 	give(&c.fid, fid)
 	setPointer(&c.context, context)
-	c.data, c.err = 0, -status(event.Err)
-	c.prov_errno = c.err
-	eq.errData.put(event.Data, &c.err_data, &c.err_data_size)
+	c.data, c.err, c.prov_errno = 0, C.int(ofi.ErrnoOf(event.Err)), eq.failures.keep(event.Err)
+	eq.failures.putData(event.Data, &c.err_data, &c.err_data_size)
 	return C.sizeof_struct_fi_eq_err_entry
 }

@@ -82,10 +82,9 @@ ENTRY(ssize_t, cq_sread, weftAwaitCQ(SELF(cq), buf, count, NULL, timeout), CQ, E
 ENTRY(ssize_t, cq_sreadfrom, weftAwaitCQ(SELF(cq), buf, count, sources, timeout), CQ, ENTRIES, fi_addr_t *sources, const void *hint, int timeout)
 ENTRY(int, cq_signal, weftSignalCQ(SELF(cq)), CQ)
 
-// A failed completion's data is the reason in words, unless it is a stranger's address.
 static const char *cq_strerror(CQ, int code, const void *data, char *buf, size_t len)
 {
-	return weft_forked ? forked_text : weftErrorText(code, code == FI_EADDRNOTAVAIL ? NULL : (char *)data, buf, len);
+	return weft_forked ? forked_text : weftErrorText(SELF(cq), code, buf, len);
 }
 
 static struct fi_ops_cq cq_ops = {sizeof cq_ops, cq_read, cq_readfrom, cq_readerr, cq_sread, cq_sreadfrom, cq_signal, cq_strerror};
@@ -98,7 +97,7 @@ ENTRY(ssize_t, eq_sread, weftReadEQ(SELF(eq), kind, buf, len, timeout, flags), E
 
 static const char *eq_strerror(EQ, int code, const void *data, char *buf, size_t len)
 {
-	return weft_forked ? forked_text : weftErrorText(code, NULL, buf, len);
+	return weft_forked ? forked_text : weftErrorText(SELF(eq), code, buf, len);
 }
 
 static struct fi_ops_eq eq_ops = {sizeof eq_ops, eq_read, eq_readerr, eq_write, eq_sread, eq_strerror};

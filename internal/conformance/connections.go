@@ -146,6 +146,7 @@ func shutdown(r *rig) {
 	r.refused(client.Send(nil, 0, 0), ofi.ENOTCONN)
 
 	r.expect(server, ofi.EventShutdown, nil)
+	r.expect(client, ofi.EventShutdown, nil)
 	r.failed(server.rx, 2, ofi.ECANCELED)
 	got := make([]byte, 3)
 	r.ok(server.Recv(got, 0, 3))
