@@ -140,7 +140,9 @@ func contendedAtomics(r *rig) {
 			a := ends[i%2]
 			r.introduce(a, b)
 			r.ok(ofi.FetchAtomic(a.Endpoint, ofi.AtomicSum, []uint64{1}, old[i:i+1], a.peer, 8, mr.Key(), uint64(i)))
-			r.poll()
+			if i%50 == 0 { // so that later ones find the region mapped
+				r.poll()
+			}
 		}
 		r.all(ends[0].tx, each)
 		r.all(ends[1].tx, each)
