@@ -88,7 +88,7 @@ func TestLayoutsAreThoseOfTheHeaders(t *testing.T) {
 		"IBV_PORT_ACTIVE": portActive, "IBV_QPT_RC": qpReliable, "IBV_QPT_UD": qpDatagram, "IBV_QP_MIN_RNR_TIMER": attrMinRNRTimer,
 		"IBV_QPS_ERR": stateError, "IBV_WR_SEND": opSend, "IBV_WR_RDMA_READ": opRead, "IBV_WR_LOCAL_INV": opInvalidate, "IBV_WR_BIND_MW": opBind,
 		"IBV_SEND_INLINE": uintptr(Inline), "IBV_ACCESS_MW_BIND": uintptr(Bindable), "RDMA_CM_EVENT_ESTABLISHED": uintptr(Established),
-		"RDMA_PS_TCP": spaceReliable, "RDMA_PS_UDP": spaceDatagram, "RDMA_OPTION_ID_ACK_TIMEOUT": optionAckTimeout, "RDMA_UDP_QKEY": datagramKey,
+		"IBV_WC_RETRY_EXC_ERR": uintptr(Unanswered), "RDMA_PS_TCP": spaceReliable, "RDMA_PS_UDP": spaceDatagram, "RDMA_OPTION_ID_ACK_TIMEOUT": optionAckTimeout, "RDMA_UDP_QKEY": datagramKey,
 	} {
 		holds(name, value)
 	}

@@ -79,7 +79,7 @@ var (
 // Load loads the libraries, or says why it cannot. Nothing else works before it.
 var Load = sync.OnceValue(func() error {
 	if err := cmp.Or(verbs.load(), cm.load()); err != nil {
-		return fmt.Errorf("rdma-core is not installed (%w): install libibverbs1, librdmacm1 and ibverbs-providers, or on Red Hat libibverbs and librdmacm", err)
+		return lack("install libibverbs1, librdmacm1 and ibverbs-providers, or on Red Hat libibverbs and librdmacm", "rdma-core cannot be loaded (%v)", err)
 	}
 	return nil
 })
@@ -150,7 +150,7 @@ func (f *function) failure(errno unix.Errno) error {
 	err := fmt.Errorf("%s: %w", f.name, cmp.Or(errno, unix.EIO))
 	if errno == unix.ENOMEM {
 		if limit, limited := LockLimit(); limited {
-			return fmt.Errorf("%w (%s)", err, lockRemedy(limit))
+			return fmt.Errorf("%w, and %w", err, lowLockLimit(limit))
 		}
 	}
 	return err

@@ -12,8 +12,8 @@ import (
 // Status is how a request ended: 0 is success.
 type Status uint32
 
-// Flushed is the Status of a request on a queue pair that had already failed.
-const Flushed Status = 5
+// Unanswered is the Status of a request that the adapter has given up sending.
+const Unanswered Status = 12
 
 func (s Status) Error() string { return wcStatusStr.text(uintptr(s)) }
 

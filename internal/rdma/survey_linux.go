@@ -14,6 +14,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/fault"
 )
 
 // leastLockable is what an endpoint needs to register for its first peers.
@@ -41,12 +43,12 @@ func Present() error {
 	}
 	known, _ := os.ReadDir(sysfs)
 	if len(known) == 0 {
-		return errors.New("this host has no RDMA device: load its adapter's driver, or make one in software with `rdma link add rxe0 type rxe netdev INTERFACE`")
+		return lack("load its adapter's driver, or make one in software with `rdma link add rxe0 type rxe netdev INTERFACE`", "this host has no RDMA device")
 	}
 	if nodes, _ := filepath.Glob("/dev/infiniband/uverbs*"); len(nodes) == 0 {
-		return fmt.Errorf("RDMA device %s has no node in /dev/infiniband: run `modprobe ib_uverbs`, or give that directory to the container", known[0].Name())
+		return lack("run `modprobe ib_uverbs`, or give that directory to the container", "RDMA device %s has no node in /dev/infiniband", known[0].Name())
 	}
-	return fmt.Errorf("rdma-core has no driver for RDMA device %s: install ibverbs-providers", known[0].Name())
+	return lack("install ibverbs-providers", "rdma-core has no driver for RDMA device %s", known[0].Name())
 }
 
 const sysfs = "/sys/class/infiniband"
@@ -58,12 +60,12 @@ func Survey(ips []netip.Addr) ([]Port, error) {
 		return nil, err
 	}
 	if limit, limited := LockLimit(); limited && limit < leastLockable {
-		return nil, fmt.Errorf("RDMA needs to lock at least %d KiB: %s", leastLockable>>10, lockRemedy(limit))
+		return nil, fmt.Errorf("RDMA needs to lock at least %d KiB, and %w", leastLockable>>10, lowLockLimit(limit))
 	}
 	m, err := NewManager(true)
 	switch {
 	case errors.Is(err, unix.ENODEV) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission):
-		return nil, fmt.Errorf("%w: run `modprobe rdma_ucm`, and let this user open the files in /dev/infiniband", err)
+		return nil, lack("run `modprobe rdma_ucm`, and let this user open the files in /dev/infiniband", "%v", err)
 	case err != nil:
 		return nil, err
 	}
@@ -97,11 +99,12 @@ func whyNoPort() error {
 		parts := strings.Split(strings.TrimPrefix(file, sysfs+"/"), "/")
 		name := fmt.Sprintf("port %s of %s", parts[2], parts[0])
 		if state == "ACTIVE" {
-			return fmt.Errorf("%s is active, but no interface in use here has an IP address on it: give its interface one, on InfiniBand through IPoIB", name)
+			return lack("give its interface one, on InfiniBand through IPoIB", "%s is active, but no interface in use here has an IP address on it", name)
 		}
 		down = append(down, fmt.Sprintf("%s is %s", name, strings.ToLower(state)))
 	}
-	return fmt.Errorf("no RDMA port is active (%s): check the cable, bring the interface up with `ip link set INTERFACE up`, and on InfiniBand run a subnet manager", strings.Join(down, ", "))
+	return lack("check the cable, bring the interface up with `ip link set INTERFACE up`, and on InfiniBand run a subnet manager",
+		"no RDMA port is active (%s)", strings.Join(down, ", "))
 }
 
 // LockLimit returns how many bytes this process may register, if that is limited.
@@ -115,6 +118,11 @@ func LockLimit() (limit int64, limited bool) {
 	return int64(r.Cur), err != nil || caps[0].Effective&(1<<unix.CAP_IPC_LOCK) == 0
 }
 
-func lockRemedy(limit int64) string {
-	return fmt.Sprintf("the locked-memory limit is %d KiB; raise it with `ulimit -l unlimited`, memlock in /etc/security/limits.conf, systemd's LimitMEMLOCK or Docker's --ulimit memlock=-1", limit>>10)
+func lowLockLimit(limit int64) error {
+	return lack("raise it with `ulimit -l unlimited`, memlock in /etc/security/limits.conf, systemd's LimitMEMLOCK or Docker's --ulimit memlock=-1",
+		"the locked-memory limit is %d KiB", limit>>10)
+}
+
+func lack(remedy, format string, args ...any) error {
+	return fault.Lack{What: fmt.Sprintf(format, args...), Remedy: remedy}
 }

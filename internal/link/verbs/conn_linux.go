@@ -186,7 +186,7 @@ func (c *conn) Arm(room bool) link.Wait {
 	}
 	end := c.ended.Load()
 	switch {
-	case len(c.stash) > 0 || c.broken != nil && end == nil || c.moves > 0 && c.armMoves():
+	case len(c.stash) > 0 || c.moves > 0 && c.armMoves() || c.broken != nil && end == nil:
 		return link.Wait{}
 	case end != nil && c.received >= end.packets:
 		return link.Wait{}

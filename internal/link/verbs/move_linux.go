@@ -202,6 +202,9 @@ func (c *conn) reap() bool {
 	done := c.lane.cq.Poll()
 	for i := range done {
 		if done[i].Status != 0 {
+			if done[i].Status == rdma.Unanswered && c.shutAt.Load() < c.lane.number {
+				c.breakWith(done[i].Status) // frames would take as long again to find the same
+			}
 			c.endBorrowing()
 			return true
 		}

@@ -307,6 +307,27 @@ func TestOnlyTheAdmittedPeerGetsAQueuePair(t *testing.T) {
 	}
 }
 
+func TestAnAdapterThatGetsNoAnswerLosesThePeer(t *testing.T) {
+	h := newHost(t, false)
+	hasty := func(ctx context.Context, cfg Config) (link.Conn, error) {
+		cfg.Timeout = time.Second
+		return h.Connect(ctx, cfg)
+	}
+	a, b := connectBoth(t, hasty, h.Connect)
+	defer b.Close()
+	defer a.Close()
+	b.(*conn).qp.Halt() // it drops what arrives, and its TCP connection lives
+	a.Start(func() {})
+	a.Reserve(1)
+	a.Commit()
+	a.Flush()
+	var err error
+	pair{T: t}.until("the link waits for ever", func() bool { _, err = a.Poll(new(frames), true); return err != nil })
+	if !errors.Is(err, rdma.Unanswered) {
+		t.Error(err)
+	}
+}
+
 // Each link leaves with its window full of packets that nobody has read.
 func TestLinksThatCloseGiveTheSharedQueueItsBuffersBack(t *testing.T) {
 	p := newPair(t, false)

@@ -23,9 +23,7 @@ import (
 type adapter struct {
 	device *rdma.Device
 	cache  *pincache.Cache
-	// brief holds registrations that are made for one use, of exactly its bytes.
-	brief *pincache.Cache
-	pools int
+	pools  int
 
 	mu   sync.Mutex
 	ways map[hmem.Home]way // the outcomes of trials: nil if none worked
@@ -44,10 +42,8 @@ func adapterOf(d *rdma.Device) *adapter {
 	defer adapters.Unlock()
 	a := adapters.byDevice[d]
 	if a == nil {
-		limits := pincache.Limits{Count: int(param.CacheCount.Get()), Bytes: cacheBytes()}
-		a = &adapter{device: d, brief: pincache.New(limits), ways: make(map[hmem.Home]way)}
-		limits.Idle = idleTime
-		a.cache = pincache.New(limits)
+		limits := pincache.Limits{Count: int(param.CacheCount.Get()), Bytes: cacheBytes(), Idle: idleTime}
+		a = &adapter{device: d, cache: pincache.New(limits), ways: make(map[hmem.Home]way)}
 		if adapters.byDevice == nil {
 			adapters.byDevice = make(map[*rdma.Device]*adapter)
 		}
@@ -95,9 +91,10 @@ type registration struct {
 }
 
 // hold registers the first n bytes of b. It lets the adapter write if the memory
-// allows, and goes through the cache unless it has remote rights or is standing.
+// allows, and serves other operations too unless it has remote rights or is standing.
 func (a *adapter) hold(b mem.Buffer, n int64, remote rdma.Access, terms link.Terms) (hold, bool) {
-	r := pincache.Range{Stable: terms.Stable}
+	// Soft-RoCE holds a peer to a registration's bounds, and not to a window's.
+	r := pincache.Range{Stable: terms.Stable, Own: remote != 0 || terms.Standing}
 	var span hmem.Span
 	var how way
 	if b.Far == nil {
@@ -111,14 +108,11 @@ func (a *adapter) hold(b mem.Buffer, n int64, remote rdma.Access, terms link.Ter
 	if r.Bytes == nil && how == nil {
 		return hold{}, false
 	}
-	cache, access := a.cache, rdma.LocalWrite|remote
-	if remote != 0 || terms.Standing { // Soft-RoCE holds a peer to a registration's bounds, and not to a window's
-		cache = a.brief
-	}
+	access := rdma.LocalWrite | remote
 	if remote == 0 && a.device.Windows {
 		access |= rdma.Bindable
 	}
-	entry, err := cache.Get(r, func() (pincache.Registration, bool, error) {
+	entry, err := a.cache.Get(r, func() (pincache.Registration, bool, error) {
 		if how != nil {
 			m, err := how(a.device, span, access)
 			return registration{m, true}, true, err

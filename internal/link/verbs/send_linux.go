@@ -22,7 +22,7 @@ const (
 	window = slabSegments - 4
 	refill = window / 2
 
-	sendDepth = 128
+	sendDepth = 127 // one more is kept for closing
 	// signalEvery trades completions against how late the send queue is freed.
 	signalEvery = 32
 	// Full segments leave postBatch at a time without a Flush, and maxQueued may

@@ -19,6 +19,8 @@ type Range struct {
 	Bytes []byte
 	// Stable says that Bytes stay mapped until the Entry is released.
 	Stable bool
+	// Own asks for an Entry of exactly this Range, which nobody else will get.
+	Own bool
 
 	Address uintptr
 	Len     int64
@@ -30,7 +32,7 @@ type Limits struct {
 	Count int
 	Bytes int64 // of the host's memory
 	// Idle is how long an unused entry stays, at most twice over, since it keeps
-	// its memory from being freed. Zero keeps none.
+	// its memory from being freed.
 	Idle time.Duration
 }
 
@@ -96,7 +98,7 @@ func (c *Cache) Get(r Range, register func() (_ Registration, reusable bool, _ e
 	}
 	foreign := r.Bytes != nil && !heap
 	mu.Lock()
-	if e := c.find(&key); e != nil && (!foreign || watch.settled()) {
+	if e := c.find(&key); e != nil && !r.Own && (!foreign || watch.settled()) {
 		e.users++
 		e.leaveRing()
 		mu.Unlock()
@@ -127,7 +129,7 @@ func (c *Cache) Get(r Range, register func() (_ Registration, reusable bool, _ e
 	}
 	e.lasting = e.lasting && private
 	evicted = nil
-	if e.keep = e.keep && private && reusable && err == nil && c.limits.Idle > 0; e.keep {
+	if e.keep = e.keep && private && reusable && err == nil && !r.Own; e.keep {
 		evicted = c.insert(e)
 	}
 	mu.Unlock()

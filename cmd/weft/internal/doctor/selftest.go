@@ -9,8 +9,10 @@ import (
 	"log/slog"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/internal/fault"
 	"github.com/weft/weft/internal/param"
 	"github.com/weft/weft/internal/transport"
 	"github.com/weft/weft/ofi"
@@ -29,7 +31,11 @@ func selfTests(host) (all []Finding) {
 func selfTest(p transport.Provider) Finding {
 	const topic = "self-test"
 	if p.Usable != nil {
-		if err := p.Usable(); err != nil {
+		err := p.Usable()
+		if lack, ok := errors.AsType[fault.Lack](err); ok {
+			return found(topic, "%s is unusable here: %s", p.Name, strings.TrimSuffix(err.Error(), ": "+lack.Remedy)).but(Note, lack.Remedy)
+		}
+		if err != nil {
 			return found(topic, "%s is unusable here: %v", p.Name, err).but(Note, "supply what it lacks, if you need it; the other providers work without")
 		}
 	}

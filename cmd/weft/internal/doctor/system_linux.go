@@ -12,12 +12,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft/internal/mem"
+	"github.com/weft/weft/internal/rdma/pincache"
 )
 
 func system(h host) []Finding {
 	return slices.Concat(
 		[]Finding{descriptors(limit(unix.RLIMIT_NOFILE))}, socketBuffers(h), []Finding{offload(), pulling(h)},
-		rdmaDevices(h), []Finding{lockedMemory(h, limit(unix.RLIMIT_MEMLOCK))})
+		rdmaDevices(h), registrations(h), []Finding{lockedMemory(h, limit(unix.RLIMIT_MEMLOCK))})
 }
 
 const noLimit = math.MaxInt64
@@ -116,6 +117,18 @@ func rdmaDevices(h host) (all []Finding) {
 			but(Warn, "modprobe ib_uverbs, or give the container /dev/infiniband"))
 	}
 	return all
+}
+
+func registrations(h host) []Finding {
+	const topic = "userfaultfd"
+	if devices, _ := fs.ReadDir(h, rdmaClass); len(devices) == 0 {
+		return nil
+	}
+	if err := pincache.Watchable(); err != nil {
+		return []Finding{found(topic, "RDMA registers memory outside Go's heap anew for each transfer: %v", err).
+			but(Note, "use Linux 5.11 or later (6.10 on arm64), and allow userfaultfd in the container's seccomp profile")}
+	}
+	return []Finding{found(topic, "RDMA registrations of memory outside Go's heap are cached")}
 }
 
 func lockedMemory(h host, limit int64) Finding {
