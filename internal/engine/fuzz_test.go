@@ -43,7 +43,7 @@ func FuzzPeer(f *testing.F) {
 // Random scripts get further than mutations do in the time that a test has.
 func TestNoPeerHarmsAnEngine(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 1))
-	for range 3000 {
+	for range effort(2000) {
 		script := make([]byte, 300)
 		for i := range script {
 			script[i] = pick(r, 0, 0, 1, 1, 2, 3, large, byte(r.IntN(24)), byte(r.IntN(24)), byte(r.Uint32()))

@@ -28,7 +28,7 @@ func (s *scene) Complete(op *engine.Op) { s.ended = append(s.ended, op) }
 
 // inManyOrders plays a scene under many schedules and kinds of link.
 func inManyOrders(t *testing.T, cfg engine.Config, play func(*scene)) {
-	for seed := range uint64(100) {
+	for seed := range uint64(effort(100)) {
 		w := enginetest.NewWorld(seed)
 		w.MaxSteps = 1 << 20
 		if play(&scene{World: w, t: t, a: w.Start("a", cfg), b: w.Start("b", cfg)}); t.Failed() {

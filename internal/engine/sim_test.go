@@ -24,13 +24,15 @@ var (
 	tracing   = flag.Bool("sim.trace", false, "print what the simulation does")
 )
 
-func TestSimulation(t *testing.T) {
+// effort cuts a count down for -short, which is how the race detector runs.
+func effort(n int) int {
 	if testing.Short() {
-		simulate(t, 0, 30)
-	} else {
-		simulate(t, 0, 200)
+		return n / 10
 	}
+	return n
 }
+
+func TestSimulation(t *testing.T) { simulate(t, 0, uint64(effort(200))) }
 
 func TestLongSimulation(t *testing.T) {
 	testenv.Long(t)
