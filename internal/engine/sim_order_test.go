@@ -69,7 +69,9 @@ func (m *model) checkOrder() {
 			continue
 		}
 		for _, first := range earlier[msg.via] {
-			if first.taker.number > r.number && first.taker.queue == r.queue && !r.shaky {
+			// Across a break, one sender may have come under two names that were merged only later.
+			renamed := r.from != nil && first.source != msg.source
+			if first.taker.number > r.number && first.taker.queue == r.queue && !r.shaky && !renamed {
 				m.must(!r.accepts(first), "%v passed %v", msg, first)
 			}
 		}
