@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -166,16 +166,18 @@ func (r rally) halfTrip(size, count int) time.Duration {
 	return took / time.Duration(2*count)
 }
 
-// compare has two rallies take turns, and returns the best time of each.
-func compare(b *testing.B, one, other rally, size, count int) (best [2]float64) {
-	best = [2]float64{math.Inf(1), math.Inf(1)}
+// compare has two rallies take turns. It returns the median time of the first,
+// and the median of how many times that the other took in the same turn.
+func compare(b *testing.B, one, other rally, size, count int) (ns, times float64) {
+	var firsts, ratios []float64
 	for b.Loop() {
-		for i, r := range []rally{one, other} {
-			best[i] = min(best[i], float64(r.halfTrip(size, count)))
-		}
+		first := float64(one.halfTrip(size, count))
+		firsts, ratios = append(firsts, first), append(ratios, float64(other.halfTrip(size, count))/first)
 	}
 	b.ReportMetric(0, "ns/op")
-	return best
+	slices.Sort(firsts)
+	slices.Sort(ratios)
+	return firsts[len(firsts)/2], ratios[len(ratios)/2]
 }
 
 func BenchmarkBesideIdlePeers(b *testing.B) {
@@ -187,9 +189,9 @@ func BenchmarkBesideIdlePeers(b *testing.B) {
 			surround(crowded.hub, o, peers-1, Batch{Size: 8})
 			setUp := time.Since(began)
 			after := crowded.hub.must("Usage", Order{})
-			best := compare(b, alone, crowded, 8, 3000)
-			b.ReportMetric(best[0], "ns-alone")
-			b.ReportMetric(best[1]/best[0], "times-alone")
+			ns, times := compare(b, alone, crowded, 8, 1000)
+			b.ReportMetric(ns, "ns-alone")
+			b.ReportMetric(times, "times-alone")
 			b.ReportMetric(float64(after.Resident-before.Resident)/float64(peers-1)/1024, "KiB/peer")
 			b.ReportMetric(float64(after.Files-before.Files)/float64(peers-1), "files/peer")
 			b.ReportMetric(float64(peers-1)/setUp.Seconds(), "joins/s")
@@ -202,14 +204,13 @@ func BenchmarkBesideIdlePeers(b *testing.B) {
 }
 
 func BenchmarkTLS(b *testing.B) {
-	for _, c := range []struct{ size, count int }{{8, 3000}, {1 << 20, 40}} {
+	for _, c := range []struct{ size, count int }{{8, 1000}, {1 << 20, 10}} {
 		b.Run(fmt.Sprint(c.size), func(b *testing.B) {
 			plain, secure := benchOptions("tcp"), benchOptions("tcp")
 			secure.Authority = "ours"
-			best := compare(b, newRally(b, plain), newRally(b, secure), c.size, c.count)
-			b.ReportMetric(best[0], "ns-plain")
-			b.ReportMetric(best[1], "ns-tls")
-			b.ReportMetric(best[1]/best[0], "times-plain")
+			ns, times := compare(b, newRally(b, plain), newRally(b, secure), c.size, c.count)
+			b.ReportMetric(ns, "ns-plain")
+			b.ReportMetric(times, "times-plain")
 		})
 	}
 }

@@ -35,6 +35,10 @@ type railLink [16]byte
 
 const railExtraLen = len(railLink{}) + 2
 
+// errForgotten is the listener's word that it no longer has the link, as when a
+// first rail broke before the dialler had it. No other route will do better.
+var errForgotten = fmt.Errorf("%w, or has given up the link", mrail.ErrGone)
+
 type railDriver struct {
 	node *Node
 	ends []railEnd
@@ -136,7 +140,7 @@ func (d *railDriver) Dial(ctx context.Context, to Target) (link.Conn, link.Hello
 		}
 		route.Dial = func(ctx context.Context) (mrail.Rail, error) {
 			r, err := d.dialRail(ctx, key, target, pair, slot)
-			if outOfFiles(err) {
+			if outOfFiles(err) || errors.Is(err, errForgotten) {
 				giveUp(err)
 			}
 			return r, err
@@ -164,7 +168,7 @@ func (d *railDriver) dialRail(ctx context.Context, key railKey, to Target, pair 
 	}
 	known, err := readSession(ctx, s, 1)
 	if err == nil && (known[0] != 1 || s.Peer.ID != key.peer) {
-		err = mrail.ErrGone
+		err = errForgotten
 	}
 	if err != nil {
 		s.Conn.Close()

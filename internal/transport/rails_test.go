@@ -2,6 +2,8 @@ package transport
 
 import (
 	"fmt"
+	"io"
+	"net"
 	"net/netip"
 	"slices"
 	"testing"
@@ -113,4 +115,36 @@ func FuzzRailList(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestADialStartsAgainIfTheListenerHasGivenUpTheLink(t *testing.T) {
+	cfg := Config{Provider: mrail.Name, PeerTimeout: time.Minute}
+	dialler, listener := openNode(t, cfg), openNode(t, cfg)
+	front, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer front.Close()
+	go func() {
+		for i := 0; ; i++ {
+			in, err := front.Accept()
+			if err != nil {
+				return
+			}
+			if d := listener.paths[0].Driver.(*railDriver); i == 1 { // the first rail
+				d.mu.Lock()
+				clear(d.links)
+				d.mu.Unlock()
+			}
+			out, err := net.Dial("tcp", listener.Name())
+			if err != nil {
+				return
+			}
+			go func() { _, _ = io.Copy(in, out); in.Close() }()
+			go func() { _, _ = io.Copy(out, in); out.Close() }()
+		}
+	}()
+	if _, err := dialler.reach(front.Addr().String()); err != nil {
+		t.Error(err)
+	}
 }

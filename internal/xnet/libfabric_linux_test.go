@@ -116,6 +116,43 @@ func TestSmallMessagesDoNotPassLargeOnes(t *testing.T) {
 	})
 }
 
+func TestBothSidesMayFillTheSocketsAtOnce(t *testing.T) {
+	against(t, bothKinds, func(s stage) {
+		const size, rounds = 3 << 20, 3
+		n, f := s.pair(false, nil)
+		f.do("expose", size, 1, key)
+		n.expose(pattern(size, 1))
+		message := job{verb: "send", size: size, seed: 2, ack: true}
+		var inboxes, reads [][]byte
+		for range rounds {
+			inboxes = append(inboxes, n.post(message.receive()))
+			f.post(message.receive())
+		}
+		for range rounds {
+			for _, j := range []job{{verb: "read", size: size, seed: 1, word: key}, message, {verb: "write", size: size, seed: 1, word: key, ack: true}} {
+				if buf := n.post(j); j.verb == "read" {
+					reads = append(reads, buf)
+				}
+				f.post(j)
+			}
+		}
+		for i := range 4 * rounds {
+			if f.tell("next"); strings.HasPrefix(f.answer(), "error") {
+				s.Fatal(f.out.Text())
+			}
+			if i < 3*rounds {
+				s.check(n.next(n.tx).Err)
+			}
+		}
+		for i := range rounds {
+			if n.received(message, inboxes[i]); !bytes.Equal(reads[i], pattern(size, 1)) {
+				s.Error("a read is wrong")
+			}
+		}
+		f.do("holds", 1)
+	})
+}
+
 func TestUnexpectedMessagesAreKeptAndOutliveTheirSender(t *testing.T) {
 	against(t, "rdm", func(s stage) {
 		n, f := s.pair(false, nil)
