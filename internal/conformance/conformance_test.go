@@ -16,8 +16,8 @@ func TestProvider(t *testing.T) {
 	for _, p := range []Provider{
 		{Name: "shm"},
 		{Name: "tcp"},
-		{Name: "udp;ofi_rxd"},
-		{Name: "ofi_mrail"},
+		{Name: "udp;ofi_rxd", Unprompted: true},
+		{Name: "ofi_mrail", Unprompted: true},
 	} {
 		t.Run(p.Name, func(t *testing.T) {
 			t.Parallel()
