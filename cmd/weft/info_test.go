@@ -103,7 +103,7 @@ func TestInfoExplainsAndPrintsJSON(t *testing.T) {
 		t.Errorf("got %+v", infos)
 	}
 	t.Setenv("FI_PROVIDER", "tcp;ofi_rxm")
-	if out := runWeft(t, "info", "-g", "provider").ok(t); !strings.HasSuffix(out, "\nFI_PROVIDER='tcp;ofi_rxm'\n\n") {
+	if out := runWeft(t, "info", "-g", "fi_provider").ok(t); !strings.HasSuffix(out, "\nFI_PROVIDER='tcp;ofi_rxm'\n\n") {
 		t.Errorf("got %s", out)
 	}
 }

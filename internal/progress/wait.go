@@ -162,10 +162,21 @@ func (g *Group) spin(ctx context.Context, w *Waiter) error {
 	}
 }
 
+var foreign bool
+
+// ServeForeignThreads readies the process for callers that come from C. Each is
+// locked to its thread, where a Gosched costs microseconds even with nothing else
+// to run. So goroutines get a processor of their own, and the kernel shares out
+// the time. It is called from init.
+func ServeForeignThreads() {
+	foreign = true
+	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 1)
+}
+
 // yield lets another goroutine run, if asked to, or else another process. It
 // notes whether we shared the processor with one, and returns the time.
 func (g *Group) yield(start time.Duration, goroutines bool) time.Duration {
-	if goroutines {
+	if goroutines && !foreign {
 		g.admit(true)
 		t := now()
 		if g.procs == 1 && t-start > switchTime {
