@@ -16,6 +16,7 @@ const (
 	yieldEvery  = 10 * time.Microsecond // lets a peer run that shares our processor
 	switchTime  = 750 * time.Nanosecond // a Gosched that takes longer has run another goroutine
 	timeSlice   = time.Millisecond      // a yield that takes longer has met a process that does not yield
+	hogWithin   = 64                    // yields; rarer long ones cost less than sleeping would
 	hoggedSkips = 256                   // waits that then go straight to sleep
 	clockEvery  = 128                   // in units of a round's weight
 )
@@ -37,6 +38,7 @@ type waiting struct {
 	crowded   bool   // the last yield found other work for this processor
 	misses    int
 	skips     int
+	suspicion int // yields to go until the last long one is forgotten
 	prompt    int
 	leftAt    time.Duration
 	procs     int
@@ -154,7 +156,7 @@ func (g *Group) spin(ctx context.Context, w *Waiter) error {
 			// Gosched costs a time slice. The time that others had is not time spun.
 			yieldedAt = g.yield(t, g.procs == 1)
 			movedAt += max(yieldedAt-t-yieldEvery/2, 0)
-			if yieldedAt-t > timeSlice { // a sleeper would have been let in sooner
+			if g.hogged(yieldedAt - t) { // a sleeper would have been let in sooner
 				g.misses, g.skips, g.crowded = maxMisses, hoggedSkips, false
 				return nil
 			}
@@ -171,6 +173,17 @@ var foreign bool
 func ServeForeignThreads() {
 	foreign = true
 	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 1)
+}
+
+// hogged notes how long a yield took, and reports whether long ones have become
+// the rule. A lone one must not count: ranks that sleep make each other's yields long.
+func (g *Group) hogged(took time.Duration) bool {
+	again := g.suspicion > 0
+	if g.suspicion = max(g.suspicion-1, 0); took <= timeSlice {
+		return false
+	}
+	g.suspicion = hogWithin
+	return again
 }
 
 // yield lets another goroutine run, if asked to, or else another process. It
