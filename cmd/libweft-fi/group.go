@@ -11,10 +11,13 @@ import (
 	"github.com/weft/weft/ofi"
 )
 
-// membership is that of a multicast group. Its fid is the context of its event.
+// membership is that of a multicast or a collective group. Its fid is the context
+// of its event, and the address of a collective group.
 type membership struct {
 	handle
-	leave func() error
+	leave   func() error
+	group   *ofi.Group
+	members C.size_t
 }
 
 func (m *membership) number() uint64 { return numberOf(unsafe.Pointer(m.fid)) }
@@ -41,6 +44,9 @@ func weftJoin(p, addr unsafe.Pointer, flags C.uint64_t, out **C.struct_fid, cont
 }
 
 func (m *membership) join(e *endpoint, addr unsafe.Pointer, flags ofi.Flags) (ofi.Addr, error) {
+	if flags&ofi.FlagCollective != 0 {
+		return m.joinCollective(e, (*C.struct_fi_collective_addr)(addr))
+	}
 	name, _, err := decode("join", e.info.AddrFormat, addr, 0)
 	if err != nil {
 		return 0, err

@@ -24,9 +24,6 @@ const (
 	maxErrData       = 1024
 )
 
-// untranslated are the capabilities of package ofi that have no C calls here.
-const untranslated = ofi.CapHMEM | ofi.CapCollective
-
 // paths names the providers of package ofi that stand behind this one.
 var paths = sync.OnceValues(func() (string, error) {
 	infos, err := ofi.GetInfo("", "", 0, &ofi.Info{Fabric: ofi.FabricAttr{ProvName: param.PluginProvider.Get()}})
@@ -45,9 +42,6 @@ func weftGetInfo(version C.uint32_t, node, service *C.char, flags C.uint64_t, hi
 	asked, err := infoOf("getinfo", hints)
 	if err != nil {
 		return status(refusal("getinfo", ofi.ENODATA, "%w", err))
-	}
-	if lacking := (asked.Caps | asked.Tx.Caps | asked.Rx.Caps) & untranslated; lacking != 0 {
-		return status(refusal("getinfo", ofi.ENODATA, "the plug-in does not offer %v", lacking))
 	}
 	// A C program that does not ask for threads of the provider's expects none.
 	asked.Domain.DataProgress = cmp.Or(asked.Domain.DataProgress, ofi.ProgressManual)
@@ -106,13 +100,9 @@ func infoOf(op string, c *C.struct_fi_info) (i *ofi.Info, err error) {
 
 // newInfo returns an fi_info for the application to free.
 func newInfo(i *ofi.Info) *C.struct_fi_info {
-	i = i.Clone()
-	i.Caps &^= untranslated
-	i.Tx.Caps &^= untranslated
-	i.Rx.Caps &^= untranslated
-	i.Domain.MaxErrData = maxErrData
 	c := C.weft_new_info()
 	toC.info(c, i)
+	c.domain_attr.max_err_data = maxErrData
 	c.src_addr, c.src_addrlen = newBytes(i.SrcAddr != "", encode(i.AddrFormat, i.SrcAddr))
 	c.dest_addr, c.dest_addrlen = newBytes(i.DestAddr != "", encode(i.AddrFormat, i.DestAddr))
 	if i.NIC != nil {

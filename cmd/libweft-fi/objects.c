@@ -35,9 +35,10 @@ ENTRY(int, open_stx, weftOpenSharedTx(SELF(d), attr, OUT, (uintptr_t)context), D
 ENTRY(int, open_srx, weftOpenSharedRx(SELF(d), attr, OUT, (uintptr_t)context), DOMAIN, struct fi_rx_attr *attr, struct fid_ep **out, CONTEXT)
 ENTRY(int, query_atomic, weftQueryAtomic(SELF(d), type, op, flags, attr),
       DOMAIN, enum fi_datatype type, enum fi_op op, struct fi_atomic_attr *attr, uint64_t flags)
+ENTRY(int, query_collective, weftQueryCollective(SELF(d), coll, attr), DOMAIN, enum fi_collective_op coll, struct fi_collective_attr *attr, uint64_t flags)
 
 static struct fi_ops_domain domain_ops = {
-	sizeof domain_ops, open_av, open_cq, open_endpoint, open_scalable, open_counter, open_poll, open_stx, open_srx, query_atomic, NO,
+	sizeof domain_ops, open_av, open_cq, open_endpoint, open_scalable, open_counter, open_poll, open_stx, open_srx, query_atomic, query_collective,
 };
 
 #define REGISTER(iov, count) \
@@ -60,6 +61,7 @@ ENTRY(int, av_insertsym, weftInsertSymmetric(SELF(av), (char *)node, nodes, (cha
       AV, const char *node, size_t nodes, const char *service, size_t ports, INSERTED)
 ENTRY(int, av_remove, weftRemove(SELF(av), addrs, count), AV, fi_addr_t *addrs, size_t count, uint64_t flags)
 ENTRY(int, av_lookup, weftLookUp(SELF(av), addr, name, len), AV, fi_addr_t addr, void *name, size_t *len)
+ENTRY(int, av_set, weftOpenAddressSet(SELF(av), attr, OUT, (uintptr_t)context), AV, struct fi_av_set_attr *attr, struct fid_av_set **out, CONTEXT)
 
 static const char forked_text[] = "the provider weft does not work in the child of a fork";
 
@@ -71,7 +73,24 @@ static const char *av_straddr(AV, const void *name, char *buf, size_t *len)
 	return buf;
 }
 
-static struct fi_ops_av av_ops = {sizeof av_ops, av_insert, av_insertsvc, av_insertsym, av_remove, av_lookup, av_straddr};
+static struct fi_ops_av av_ops = {sizeof av_ops, av_insert, av_insertsvc, av_insertsym, av_remove, av_lookup, av_straddr, av_set};
+
+#define PEERS struct fid_av_set *set
+#define COMBINE(change) weftChangeAddressSet(SELF(set), change, (struct fid_av_set *)other, 0)
+ENTRY(int, peers_union, COMBINE(WEFT_UNION), PEERS, const struct fid_av_set *other)
+ENTRY(int, peers_intersect, COMBINE(WEFT_INTERSECT), PEERS, const struct fid_av_set *other)
+ENTRY(int, peers_diff, COMBINE(WEFT_DIFF), PEERS, const struct fid_av_set *other)
+ENTRY(int, peers_insert, weftChangeAddressSet(SELF(set), WEFT_INSERT, NULL, addr), PEERS, fi_addr_t addr)
+ENTRY(int, peers_remove, weftChangeAddressSet(SELF(set), WEFT_REMOVE, NULL, addr), PEERS, fi_addr_t addr)
+
+// A join needs no parent group, so any address will do for one.
+static int peers_addr(PEERS, fi_addr_t *addr)
+{
+	*addr = FI_ADDR_NOTAVAIL;
+	return 0;
+}
+
+static struct fi_ops_av_set peers_ops = {sizeof peers_ops, peers_union, peers_intersect, peers_diff, peers_insert, peers_remove, peers_addr};
 
 #define CQ struct fid_cq *cq
 #define ENTRIES void *buf, size_t count
@@ -167,6 +186,7 @@ struct object *weft_new_object(size_t fclass, uintptr_t context)
 	case FI_CLASS_FABRIC: o->as.fabric.ops = &fabric_ops; break;
 	case FI_CLASS_DOMAIN: o->as.domain = (struct fid_domain){.ops = &domain_ops, .mr = &mr_ops}; break;
 	case FI_CLASS_AV: o->as.av.ops = &av_ops; break;
+	case FI_CLASS_AV_SET: o->as.av_set.ops = &peers_ops; break;
 	case FI_CLASS_CQ: o->as.cq.ops = &cq_ops; break;
 	case FI_CLASS_EQ: o->as.eq.ops = &eq_ops; break;
 	case FI_CLASS_CNTR: o->as.cntr.ops = &counter_ops; break;
@@ -179,7 +199,7 @@ struct object *weft_new_object(size_t fclass, uintptr_t context)
 	case FI_CLASS_TX_CTX:
 	case FI_CLASS_RX_CTX:
 	case FI_CLASS_SRX_CTX:
-		*ep = (struct fid_ep){{0}, &ep_ops, &active_ops, &weft_msg_ops, &weft_rma_ops, &weft_tagged_ops, &weft_atomic_ops, none};
+		*ep = (struct fid_ep){{0}, &ep_ops, &active_ops, &weft_msg_ops, &weft_rma_ops, &weft_tagged_ops, &weft_atomic_ops, &weft_collective_ops};
 	}
 	o->as.fid = (struct fid){fclass, (void *)context, &fid_ops};
 	return o;

@@ -46,6 +46,7 @@ extern struct fi_ops_msg weft_msg_ops;
 extern struct fi_ops_tagged weft_tagged_ops;
 extern struct fi_ops_rma weft_rma_ops;
 extern struct fi_ops_atomic weft_atomic_ops;
+extern struct fi_ops_collective weft_collective_ops;
 
 // These allocate as fi_freeinfo frees.
 struct fi_info *weft_new_info(void);
@@ -61,6 +62,9 @@ enum {
 	WEFT_INJECT = 4, // it leaves no completion
 	WEFT_USUAL = 8,  // it takes no flags, so the endpoint's apply
 };
+
+// The changes to a set of addresses.
+enum { WEFT_INSERT, WEFT_REMOVE, WEFT_UNION, WEFT_INTERSECT, WEFT_DIFF };
 
 // weft_forked is set in the child of a fork, which has Go's memory and none of
 // its threads.

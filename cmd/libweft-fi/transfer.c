@@ -119,3 +119,29 @@ struct fi_ops_atomic weft_atomic_ops = {
 	sizeof weft_atomic_ops, atomic_write, atomic_writev, atomic_writemsg, atomic_inject, atomic_fetch, atomic_fetchv, atomic_fetchmsg,
 	atomic_compare, atomic_comparev, atomic_comparemsg, write_valid, fetch_valid, compare_valid,
 };
+
+#define COLLECTIVE(coll, result, root, op) \
+	weftCollective(SELF(ep), WEFT_USUAL, &(struct fi_msg_collective){VALUES(buf), NULL, 1, group, root, coll, type, op, context}, result, flags)
+#define BARRIER(form, flags) weftCollective(SELF(ep), form, &(struct fi_msg_collective){.coll_addr = group, .coll = FI_BARRIER, .context = context}, NULL, flags)
+
+#define GROUP fi_addr_t group
+#define ROOTED fi_addr_t group, fi_addr_t root
+#define TYPE enum fi_datatype type
+#define ENDING uint64_t flags, void *context
+
+CALL(barrier, BARRIER(WEFT_USUAL, 0), GROUP, void *context)
+CALL(barrier2, BARRIER(WEFT_USUAL, flags), GROUP, ENDING)
+CALL(broadcast, COLLECTIVE(FI_BROADCAST, NULL, root, 0), void *buf, size_t count, void *desc, ROOTED, TYPE, ENDING)
+CALL(alltoall, COLLECTIVE(FI_ALLTOALL, result, 0, 0), OPERANDS, RESULTS, GROUP, TYPE, ENDING)
+CALL(allreduce, COLLECTIVE(FI_ALLREDUCE, result, 0, op), OPERANDS, RESULTS, GROUP, TYPE, enum fi_op op, ENDING)
+CALL(allgather, COLLECTIVE(FI_ALLGATHER, result, 0, 0), OPERANDS, RESULTS, GROUP, TYPE, ENDING)
+CALL(reduce_scatter, COLLECTIVE(FI_REDUCE_SCATTER, result, 0, op), OPERANDS, RESULTS, GROUP, TYPE, enum fi_op op, ENDING)
+CALL(reduce, COLLECTIVE(FI_REDUCE, result, root, op), OPERANDS, RESULTS, ROOTED, TYPE, enum fi_op op, ENDING)
+CALL(scatter, COLLECTIVE(FI_SCATTER, result, root, 0), OPERANDS, RESULTS, ROOTED, TYPE, ENDING)
+CALL(gather, COLLECTIVE(FI_GATHER, result, root, 0), OPERANDS, RESULTS, ROOTED, TYPE, ENDING)
+CALL(collective_msg, result_entries > 1 ? -FI_EINVAL : weftCollective(SELF(ep), 0, (struct fi_msg_collective *)m, result_entries ? results->addr : NULL, flags),
+     const struct fi_msg_collective *m, RESULT_LIST, uint64_t flags)
+
+struct fi_ops_collective weft_collective_ops = {
+	sizeof weft_collective_ops, barrier, broadcast, alltoall, allreduce, allgather, reduce_scatter, reduce, scatter, gather, collective_msg, barrier2,
+};

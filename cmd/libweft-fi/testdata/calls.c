@@ -422,6 +422,52 @@ static void a_multicast_group_is_joined(void)
 	CLOSE(mc);
 }
 
+// BOTH has each end, as rank r, make a call, and waits for the two.
+#define BOTH(call) do { \
+	memset(got, 0, sizeof got); \
+	for (int r = 0; r < 2; r++) { struct fid_ep *ep = r ? b.ep : a.ep; fi_addr_t group = fi_mc_addr(mc[r]); OK(call); } \
+	DONE(a, 0); DONE(b, 0); \
+} while (0)
+#define GOT(first, second) OK(strcmp(got[0], first) | strcmp(got[1], second))
+
+static void every_collective_gives_its_result(void)
+{
+	open_pair(FI_EP_RDM, FI_MSG | FI_COLLECTIVE);
+	struct fid_av_set *set, *other;
+	struct fid_mc *mc[2];
+	OK(fi_av_set(av, &(struct fi_av_set_attr){.start_addr = FI_ADDR_NOTAVAIL}, &set, NULL) | fi_av_set(av, &(struct fi_av_set_attr){.end_addr = 1, .stride = 1}, &other, NULL));
+	OK(fi_av_set_insert(set, b.addr) || fi_av_set_diff(set, other) || fi_av_set_union(set, other) || fi_av_set_intersect(set, other));
+	OK(fi_av_set_remove(other, a.addr));
+	OK(fi_join_collective(a.ep, FI_ADDR_NOTAVAIL, set, 0, &mc[0], NULL) | fi_join_collective(b.ep, FI_ADDR_NOTAVAIL, set, 0, &mc[1], NULL));
+	EVENT(FI_JOIN_COMPLETE, 8);
+	EVENT(FI_JOIN_COMPLETE, 8);
+	struct fi_collective_attr attr = {.op = FI_MAX, .datatype = FI_INT16};
+	OK(fi_query_collective(domain, FI_REDUCE, &attr, 0));
+	IS(attr.datatype_attr.size, 2);
+
+	char own[2][3] = {"ad", "cb"}, got[2][8];
+#define BUFFERS(count) own[r], count, NULL, got[r], NULL, group
+	BOTH(fi_barrier(ep, group, NULL));
+	BOTH(fi_alltoall(ep, BUFFERS(2), FI_UINT8, 0, NULL));
+	GOT("ac", "db");
+	BOTH(fi_allreduce(ep, BUFFERS(2), FI_UINT8, FI_MAX, 0, NULL));
+	GOT("cd", "cd");
+	BOTH(fi_allgather(ep, BUFFERS(2), FI_UINT8, 0, NULL));
+	GOT("adcb", "adcb");
+	BOTH(fi_reduce_scatter(ep, BUFFERS(2), FI_UINT8, FI_MIN, 0, NULL));
+	GOT("a", "b");
+	BOTH(fi_reduce(ep, BUFFERS(2), b.addr, FI_UINT8, FI_MAX, 0, NULL));
+	GOT("", "cd");
+	BOTH(fi_scatter(ep, BUFFERS(1), b.addr, FI_UINT8, 0, NULL));
+	GOT("c", "b");
+	BOTH(fi_gather(ep, BUFFERS(2), a.addr, FI_UINT8, 0, NULL));
+	GOT("adcb", "");
+	BOTH(fi_broadcast(ep, own[r], 1, NULL, group, b.addr, FI_UINT16, 0, NULL));
+	SAME(own[0], "cb");
+	IS(fi_barrier(a.ep, 0, NULL), -FI_EINVAL);
+	OK(fi_close(&mc[0]->fid) | fi_close(&mc[1]->fid) | fi_close(&set->fid) | fi_close(&other->fid));
+}
+
 static void a_forked_child_gets_errors_and_its_parent_goes_on(void)
 {
 	open_pair(FI_EP_RDM, FI_MSG);
@@ -449,7 +495,7 @@ int main(int argc, char **argv)
 		CASE(every_form_of_remote_access_lands), CASE(every_form_of_atomic_acts), CASE(triggers_and_deferred_work_wait_for_their_counter),
 		CASE(a_scalable_endpoints_contexts_are_named), CASE(endpoints_share_contexts), CASE(connections_carry_data_and_both_ends_hear_of_shutdown),
 		CASE(descriptors_and_sets_wake_for_what_is_ready), CASE(addresses_are_inserted_in_every_form), CASE(a_multicast_group_is_joined),
-		CASE(a_forked_child_gets_errors_and_its_parent_goes_on),
+		CASE(every_collective_gives_its_result), CASE(a_forked_child_gets_errors_and_its_parent_goes_on),
 	};
 	for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
 		if (argc == 1) {
