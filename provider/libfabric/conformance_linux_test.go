@@ -21,7 +21,7 @@ func conform(t *testing.T, providers string) {
 				name = prefix + name
 			}
 			// An endpoint that stays spares each test the opening of libfabric's own.
-			greet(t, name)
+			openOn(t, name)
 			conformance.Run(t, conformance.Provider{Name: name, Node: os.Getenv("WEFT_TEST_HOST"), Unprompted: true})
 		})
 	}

@@ -99,7 +99,7 @@ type driver struct {
 	cancel context.CancelFunc
 
 	mu    sync.Mutex
-	ports map[*fi.Offer]*port.Port // opened on first use
+	ports map[*fi.Offer]*port.Port
 }
 
 func open(n *transport.Node, name, beneath string) (transport.Driver, error) {
@@ -109,6 +109,16 @@ func open(n *transport.Node, name, beneath string) (transport.Driver, error) {
 	}
 	d := &driver{node: n, name: name, local: slices.Contains(local, found[0].Core()), offers: found, ports: make(map[*fi.Offer]*port.Port)}
 	d.ctx, d.cancel = context.WithCancel(context.Background())
+	// Opening can take seconds, which would count against the first peer's timeout.
+	// On every interface, only that peer tells which one to open.
+	if at := n.Bound().Addr(); at.IsValid() && !at.IsUnspecified() || !found[0].Source.IsValid() {
+		p, err := d.port(nearest(found, at.WithZone("")))
+		if err != nil {
+			d.cancel()
+			return nil, err
+		}
+		p.Release()
+	}
 	return d, nil
 }
 

@@ -83,6 +83,9 @@ func cString(s string) unsafe.Pointer { return unsafe.Pointer(&append([]byte(s),
 // Errno is an FI_E* code.
 type Errno int32
 
+// Unwrap returns the system's code, since libfabric's first 256 are those.
+func (e Errno) Unwrap() error { return unix.Errno(e) }
+
 func (e Errno) Error() string {
 	return unix.BytePtrToString(pointer[byte](call(library.strerror, uintptr(e))))
 }
