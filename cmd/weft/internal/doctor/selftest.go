@@ -22,7 +22,7 @@ func selfTests(host) (all []Finding) {
 	if param.Check() != nil { // every one would fail, for a reason that is already given
 		return nil
 	}
-	for _, p := range transport.Providers() {
+	for _, p := range transport.Discover(transport.Filter{}) {
 		all = append(all, selfTest(p))
 	}
 	return all
