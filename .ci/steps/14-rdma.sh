@@ -1,0 +1,2 @@
+# The headers that internal/rdma's layouts are checked against.
+apt_install librdmacm-dev
