@@ -32,6 +32,9 @@ func (s stage) isolate() bool {
 	if host != "" {
 		s.Skip("a namespace would not have the address " + host)
 	}
+	if strings.HasPrefix(s.provider.name, "verbs") {
+		s.Skip("a namespace would have no RDMA port")
+	}
 	return testnet.Isolate(s.T)
 }
 
