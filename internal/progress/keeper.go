@@ -68,13 +68,13 @@ func (g *Group) keep() {
 			}
 		}
 		wanted := g.auto || g.parked+g.entrusted > 0
-		if !attended && !g.closed {
-			if wanted {
-				attended = !g.serve()
-			} else if g.signal.Load() { // connections are set up even under manual progress
-				g.readMail()
-				g.RunTasks()
-			}
+		switch {
+		case g.closed:
+		case wanted:
+			attended = attended || !g.serve()
+		case g.signal.Load(): // connections are set up even under manual progress
+			g.readMail()
+			g.RunTasks()
 		}
 		if attended && wanted && g.woken == 0 && !g.ticking && !g.closed {
 			g.startTicking()

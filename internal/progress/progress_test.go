@@ -377,3 +377,69 @@ func TestMailIsEitherRunOrRefused(t *testing.T) {
 		}
 	}
 }
+
+// drowse makes the group's waits count as long ones.
+func (r *rig) drowse() { r.skips = hoggedSkips }
+
+// ending is a context that has ended, and calls asked as it says so.
+type ending struct {
+	context.Context
+	asked func()
+}
+
+func (e ending) Err() error {
+	e.asked()
+	return context.Canceled
+}
+
+func TestAWakeAsTheWaitIsLeftStillCounts(t *testing.T) {
+	r := newRig(t, Manual)
+	r.drowse()
+	var w Waiter
+	ctx := ending{r.ctx, func() { r.Post(func() { r.Wake(&w) }) }}
+	if err := r.Wait(ctx, &w); err != nil || w.done {
+		t.Errorf("it ended with %v; its Wake is kept for the next: %v", err, w.done)
+	}
+}
+
+func TestADrowsyCallerLeavesNothingUnwatched(t *testing.T) {
+	for _, memory := range []bool{true, false} {
+		r := newRig(t, Auto)
+		var w Waiter
+		arrived := make(chan struct{}, 1)
+		own := r.watch(&source{memory: memory}, func() { r.Wake(&w) })
+		other := r.watch(&source{memory: memory}, func() { arrived <- struct{}{} })
+		for i := 0; i < 200 && !t.Failed(); i++ {
+			r.drowse()
+			go func() { own.arrive(); dawdle(i); other.arrive() }()
+			r.wait(&w)
+			if i%2 == 0 {
+				other.handle.Wrote()
+			}
+			r.away(arrived)
+		}
+	}
+}
+
+func TestATickThatFindsTheLockHeldComesAgain(t *testing.T) {
+	r := newRig(t, Auto)
+	arrived := make(chan struct{}, 1)
+	s := r.watch(&source{memory: true}, func() { arrived <- struct{}{} })
+	for i := 0; i < 10 && !t.Failed(); i++ {
+		for start := now(); now()-start < time.Duration(i)*tickEvery/2; time.Sleep(tickEvery / 4) {
+			r.countdown = 0
+			r.round()
+		}
+		s.handle.Wrote()
+		s.arrive()
+		r.away(arrived)
+	}
+}
+
+func TestAManualGroupReadsMailThatCameAsItsSpinnerLeft(t *testing.T) {
+	r := newRig(t, Manual)
+	read := make(chan struct{})
+	r.spinning = true // and it lets go of the lock, never to poll again
+	r.Post(func() { close(read) })
+	r.away(read)
+}

@@ -89,11 +89,11 @@ func (g *Group) Wait(ctx context.Context, w *Waiter) (err error) {
 		}
 		err = g.park(ctx, w)
 	}
-	if w.done {
-		w.done, err = false, nil
-	}
 	if g.shared && (!g.drowsy() || g.spinning || g.woken > 0 || !g.rest()) {
 		g.leave()
+	}
+	if w.done { // even by that last rest
+		w.done, err = false, nil
 	}
 	return err
 }
