@@ -70,6 +70,9 @@ func TestWhoIsAdmitted(t *testing.T) {
 	stranger.RootCAs = ours.RootCAs
 	open.ClientAuth = tls.NoClientCert
 	swapped.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) { return open, nil }
+	unchecked, asking := ours.Clone(), ours.Clone()
+	asking.ClientAuth, asking.ClientCAs = tls.RequireAnyClientCert, nil
+	unchecked.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) { return asking, nil }
 	elsewhere.ServerName = "elsewhere"
 
 	for name, c := range map[string]struct {
@@ -94,6 +97,7 @@ func TestWhoIsAdmitted(t *testing.T) {
 		"a stranger listens":             {Config{TLS: ours}, Config{TLS: theirs}, "certificate"},
 		"another host's certificate":     {Config{TLS: elsewhere}, Config{TLS: ours}, "certificate"},
 		"a laxer config for the client":  {Config{TLS: anonymous}, Config{TLS: swapped}, "no certificate"},
+		"one that takes any certificate": {Config{TLS: stranger}, Config{TLS: unchecked}, "no certificate"},
 		"local, and no need to encrypt":  {Config{Local: true}, Config{Local: true, TLS: open}, ""},
 		"local, and only a dialler's":    {Config{Local: true, TLS: ours}, Config{Local: true}, ""},
 		"local, with a certificate":      {Config{Local: true, TLS: ours}, Config{Local: true, TLS: ours}, ""},

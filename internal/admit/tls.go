@@ -38,6 +38,14 @@ func (h *handshake) startTLS(r role) error {
 	if cfg.MinVersion == 0 && cfg.MaxVersion == 0 {
 		cfg.MinVersion = tls.VersionTLS13
 	}
+	laxer := false
+	if choose := cfg.GetConfigForClient; choose != nil && VerifiesClients(cfg) {
+		cfg.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			chosen, err := choose(hello)
+			laxer = chosen != nil && !VerifiesClients(chosen)
+			return chosen, err
+		}
+	}
 	if r == byDialler {
 		if cfg.ServerName == "" {
 			cfg.ServerName, _, _ = strings.Cut(h.cfg.Host, "%")
@@ -50,13 +58,12 @@ func (h *handshake) startTLS(r role) error {
 	if err := h.TLS.Handshake(); err != nil {
 		return h.explain(err)
 	}
-	state := h.TLS.ConnectionState()
-	if r == byAcceptor && VerifiesClients(cfg) && len(state.PeerCertificates) == 0 {
-		// GetConfigForClient gave a laxer Config than the one that was checked.
-		err := fmt.Errorf("%w: the dialler showed no certificate", fault.Auth)
+	if laxer {
+		err := fmt.Errorf("%w: the listener's GetConfigForClient gave a Config that verifies no certificate", fault.Auth)
 		_, _ = h.wire.Write(h.message(nil, kindRefusal, encodeRefusal(err)))
 		return err
 	}
+	state := h.TLS.ConnectionState()
 	binding, err := state.ExportKeyingMaterial("EXPORTER-weft-admission", nil, 32)
 	if err != nil {
 		return h.explain(err)
