@@ -32,7 +32,8 @@ type area struct {
 	dataHead uint32 // and those given back
 	carried  int64  // bytes since the last trim
 	touched  bool   // it has pages
-	idleAt   time.Time
+	idleTail uint32 // dataTail, since idleAt
+	idleAt   time.Duration
 	copier
 }
 
@@ -67,15 +68,19 @@ func (c *conn) widen() bool {
 		c.carried = 0 // it asks again later
 		return true
 	}
-	if c.dataHead != c.dataTail {
-		if c.reclaim(); c.dataHead != c.dataTail {
-			return false
-		}
+	if !c.emptied() {
+		return false
 	}
 	wideLinks.Add(1)
 	c.span = wideSpan
 	_ = unix.Madvise(wholePages(c.outData[:wideSpan]), unix.MADV_POPULATE_WRITE) // or each page faults
 	return true
+}
+
+// emptied reports whether the reader is done with all that is in the data area.
+func (c *conn) emptied() bool {
+	c.reclaim()
+	return c.dataHead == c.dataTail
 }
 
 func (a *area) narrow() {
@@ -88,13 +93,11 @@ func (a *area) narrow() {
 // trim gives the data area's pages back to the kernel once it has lain unused,
 // and returns when to try again.
 func (c *conn) trim() time.Duration {
-	if c.idleAt.IsZero() {
-		c.idleAt = time.Now()
-	}
-	if time.Since(c.idleAt) < trimAfter {
+	if c.idleTail != c.dataTail {
+		c.idleTail, c.idleAt = c.dataTail, now()
 		return trimAfter
 	}
-	if c.reclaim(); c.freed != c.written {
+	if now()-c.idleAt < trimAfter || !c.emptied() {
 		return trimAfter
 	}
 	c.narrow()

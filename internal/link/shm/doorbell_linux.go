@@ -74,10 +74,8 @@ func (c *conn) Arm(room bool) link.Wait {
 	if c.arrived() || room && c.reclaim() || c.ended != nil {
 		return link.Wait{}
 	}
-	active := c.dozedAt != c.written+c.consumed
-	c.dozedAt = c.written + c.consumed
-	if active {
-		c.doze, c.idleAt = 0, time.Time{}
+	if moved := c.written + c.consumed; moved != c.dozedAt {
+		c.doze, c.dozedAt = 0, moved
 	}
 	wait := link.Wait{After: link.Forever}
 	if peerAwake {

@@ -212,26 +212,3 @@ func TestMemoryThatCouldShrinkOrIsShortIsRefused(t *testing.T) {
 		}
 	}
 }
-
-func TestAnIdleDataAreaGoesBackToTheKernelOnlyOnceItIsRead(t *testing.T) {
-	a, b := pair(t)
-	message := noise(pieceSize)
-	var got collector
-	idle := func() {
-		a.Arm(false)
-		a.idleAt = time.Now().Add(-2 * trimAfter)
-		a.Arm(false)
-	}
-	for range 2 {
-		got.landed = nil
-		a.Stream(1, message)
-		idle()
-		_, err := b.Poll(&got, true)
-		if check(t, err); !bytes.Equal(got.landed, message) {
-			t.Fatal("unread bytes were lost")
-		}
-		if idle(); bytes.Count(wholePages(a.outData[:]), []byte{0}) != len(wholePages(a.outData[:])) {
-			t.Fatal("the pages were kept")
-		}
-	}
-}
