@@ -64,7 +64,8 @@ func (e *Engine) Attach(conn link.Conn, hello link.Hello, dialled *Peer, data []
 		s.part(&wire.Control{Kind: wire.KindRefuse, Code: wire.Duplicate})
 		s.redial()
 	default:
-		s.send(&wire.Control{Kind: wire.KindWelcome, Payload: data})
+		e.welcomes++
+		s.send(&wire.Control{Kind: wire.KindWelcome, Words: [3]uint64{e.welcomes}, Payload: data})
 		s.unheard = hello.Purpose != link.Connected
 		s.adopt(nil)
 	}
@@ -146,7 +147,11 @@ func (s *Session) onGreeting(kind wire.Kind, frame []byte) error {
 	for _, other := range s.earlier(func(other *Session) bool { return other.remote == s.remote }) {
 		other.hear()
 	}
-	s.engine.sessions[s.remote].evict()
+	current := s.engine.sessions[s.remote]
+	if s.welcome = c.Words[0]; current != nil && current.welcome > s.welcome {
+		return errDuplicate // its handshake ended late here, and the peer has long left it
+	}
+	current.evict()
 	s.adopt(slices.Clone(c.Payload))
 	return nil
 }

@@ -141,7 +141,7 @@ func (s *Session) onMessage(frame []byte) error {
 			s.ackDue = s.received
 		}
 		q := s.engine.queue
-		if op := q.take(s, h.Space, h.Tag, n); op == nil {
+		if op := q.take(s, s.peer, h.Space, h.Tag, n); op == nil {
 			if err := s.unmatched(h, payload); err != nil {
 				return err
 			}

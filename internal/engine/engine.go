@@ -106,6 +106,7 @@ type Engine struct {
 	attached list[Session]         // all
 	greeting list[Session]         // those that wait for a Welcome
 	peers    list[Peer]            // those that are dialling or connected
+	welcomes uint64                // how many it has sent
 	spare    []byte
 	ticket   [link.MaxTicket]byte
 }

@@ -189,7 +189,7 @@ func (p *Peer) failReceives(err error) {
 	}
 }
 
-// merge hands all that waits on p, which has no session, to into.
+// merge hands all that waits on p, which has no session, and all that came from it, to into.
 func (p *Peer) merge(into *Peer) {
 	p.alias, p.dialling = into, false
 	p.active.leave()
@@ -200,7 +200,13 @@ func (p *Peer) merge(into *Peer) {
 	}
 	into.last.stir()
 	p.engine.owner.Merged(p, into)
-	p.engine.queue.indexAll()
+	q := p.engine.queue
+	if p.counts.Received > 0 { // on an earlier connection
+		for _, m := range q.claimAll(func(from *Peer) bool { return from == p }) {
+			q.offer(m)
+		}
+	}
+	q.indexAll()
 	for op := p.receives.first(); op != nil; op = p.receives.first() {
 		op.unpost()
 		op.queue.enter(op)

@@ -186,10 +186,10 @@ func (q *Queue) Peek(space wire.Space, from *Peer, tag, ignore uint64) *Message 
 	return q.earliest(keyOf(shapeOf(from, ignore), space, from, tag), tag, ignore)
 }
 
-// take removes and returns the receive for a message of n bytes, or nil.
-func (q *Queue) take(s *Session, space wire.Space, tag uint64, n int64) *Op {
+// take removes and returns the receive for a message of n bytes that came on s, or nil.
+func (q *Queue) take(s *Session, from *Peer, space wire.Space, tag uint64, n int64) *Op {
 	for {
-		op := q.find(s.peer, space, tag)
+		op := q.find(from, space, tag)
 		if op == nil {
 			return nil
 		}
@@ -239,9 +239,9 @@ func (op *Op) unpost() {
 
 // offer gives a message to the receive that waits for it, or keeps it in its turn.
 func (q *Queue) offer(m *Message) {
-	if q.closed != nil {
+	if m.From = m.From.Resolve(); q.closed != nil {
 		m.free()
-	} else if op := q.take(m.session, m.Space, m.Tag, m.Len); op != nil {
+	} else if op := q.take(m.session, m.From, m.Space, m.Tag, m.Len); op != nil {
 		m.deliver(op)
 	} else {
 		q.keep(m)
@@ -273,20 +273,27 @@ func (q *Queue) Close(err error) {
 	for _, op := range q.Posted() {
 		op.Cancel(err)
 	}
-	for _, m := range q.unexpected.items() {
-		if m.places[0].list != nil {
-			m.Claim()
-			m.free()
-		}
+	for _, m := range q.claimAll(func(*Peer) bool { return true }) {
+		m.free()
 	}
 }
 
 // Drop discards the unexpected messages that came to e, which is closing.
 func (q *Queue) Drop(e *Engine) {
+	for _, m := range q.claimAll(func(from *Peer) bool { return from.engine == e }) {
+		m.free()
+	}
+}
+
+// claimAll claims the unexpected messages of the chosen peers, and lists them once
+// each, oldest first. None may be freed sooner: another Queue could then have it.
+func (q *Queue) claimAll(chosen func(from *Peer) bool) (claimed []*Message) {
 	for _, m := range q.unexpected.items() {
-		if m.places[0].list != nil && m.From.engine == e {
+		if m.places[0].list != nil && chosen(m.From) {
 			m.Claim()
-			m.free()
+			claimed = append(claimed, m)
 		}
 	}
+	slices.SortFunc(claimed, func(a, b *Message) int { return cmp.Compare(a.order, b.order) })
+	return claimed
 }

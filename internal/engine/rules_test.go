@@ -3,6 +3,7 @@ package engine_test
 import (
 	"bytes"
 	"errors"
+	"sync"
 	"testing"
 
 	"github.com/weft/weft/internal/engine"
@@ -269,4 +270,83 @@ func TestBudgetThatOthersGiveBackReachesAStarvedPeer(t *testing.T) {
 			t.Errorf("its last send: %v", last.Err)
 		}
 	})
+}
+
+func TestAConnectionThatIsAttachedLateNeverDisplacesItsSuccessor(t *testing.T) {
+	inManyOrders(t, engine.Config{}, func(s *scene) {
+		decider, other := s.Start("c", engine.Config{ID: link.ID{1}}), s.Start("d", engine.Config{ID: link.ID{2}})
+		net := sim.New(s.Rand.Uint64())
+		attach := func(e, to *enginetest.Endpoint, conn link.Conn) {
+			e.Engine.Attach(conn, link.Hello{ID: to.ID, Name: to.Name}, nil, nil)
+			for s.run(); net.Step(); s.run() {
+				continue
+			}
+		}
+		near, late := net.Pair(sim.RandomOptions(s.Rand))
+		attach(decider, other, near)
+		decider.Engine.Peers()[0].Fail(fault.PeerLost)
+		near, far := net.Pair(sim.RandomOptions(s.Rand))
+		attach(decider, other, near)
+		attach(other, decider, far)
+		p := other.Engine.Peers()[0]
+		if attach(other, decider, late); p.Err() != nil || len(other.Engine.Peers()) != 1 {
+			t.Errorf("the later connection has %v, and there are %d peers", p.Err(), len(other.Engine.Peers()))
+		}
+	})
+}
+
+func TestMessagesFollowTheirPeerIntoAMerge(t *testing.T) {
+	inManyOrders(t, engine.Config{Revive: true}, func(s *scene) {
+		s.b.Listen("alias")
+		alias := s.a.Peer("alias")
+		alias.Connect()
+		s.run()
+		for size := range 3 {
+			s.post(s.b.Peer("a"), engine.Send, engine.Delivered, size)
+		}
+		s.run()
+		claimed := s.a.Queue.Peek(wire.Tagged, alias, 0, 0)
+		claimed.Claim()
+		sim.Break(alias.Conn())
+		s.run()
+		p := s.connect()
+		receive := func() *engine.Op {
+			op := s.op(s.a.Engine, engine.Recv, 0, 3)
+			op.Peer = p
+			s.a.Queue.Post(op)
+			return op
+		}
+		waiting := receive()
+		alias.Connect()
+		s.run()
+		claimed.Unclaim()
+		for i, op := range []*engine.Op{receive(), waiting, receive()} {
+			if op.Err != nil || op.Len != int64(i) || op.Peer != p {
+				t.Errorf("the message of %d bytes: %v, with %d", i, op.Err, op.Len)
+			}
+		}
+	})
+}
+
+// Freed messages are recycled across the process, so one that a closing queue
+// looked at again might by then be another endpoint's.
+func TestClosingAQueueLeavesTheMessagesOfOthersAlone(t *testing.T) {
+	const count = 2000
+	var all sync.WaitGroup
+	for seed := range uint64(4) {
+		all.Go(func() {
+			for range effort(10) {
+				w := enginetest.NewWorld(seed)
+				s := &scene{World: w, t: t, a: w.Start("a", engine.Config{}), b: w.Start("b", engine.Config{})}
+				for range count {
+					s.post(s.a.Peer("b"), engine.Send, 0, 0)
+				}
+				if err := s.Run(); err != nil || s.b.Engine.Held() != count*wire.Overhead {
+					t.Errorf("%d messages are left: %v", s.b.Engine.Held()/wire.Overhead, err)
+				}
+				s.b.Queue.Close(fault.Closed)
+			}
+		})
+	}
+	all.Wait()
 }

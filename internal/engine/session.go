@@ -62,6 +62,7 @@ type Session struct {
 	traits   link.Traits
 	hello    link.Hello
 	remote   identity
+	welcome  uint64 // the number of the peer's Welcome
 	dialler  *Peer
 	attached node[Session]
 	greeting node[Session]

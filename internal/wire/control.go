@@ -15,7 +15,7 @@ package wire
 //	Return                     bytes
 //	Map       code: rights     key, base, length
 //	Unmap                      key
-//	Welcome                                             payload: the application's
+//	Welcome                    number                   payload: the application's
 //	Refuse    code: reason                              payload: the application's
 //	Goodbye
 //	Offer                      seq                      payload: a ticket for what was to be read
@@ -37,7 +37,7 @@ const (
 
 var words = [...]uint8{
 	KindReply: 1, KindFetch: 3, KindDone: 1, KindWithdraw: 1, KindAck: 1, KindCredit: 1,
-	KindWant: 1, KindReturn: 1, KindMap: 3, KindUnmap: 1, KindOffer: 1, KindPulled: 1,
+	KindWant: 1, KindReturn: 1, KindMap: 3, KindUnmap: 1, KindWelcome: 1, KindOffer: 1, KindPulled: 1,
 }
 
 func (k Kind) controlSize() int { return 8 + 8*int(words[k]) }

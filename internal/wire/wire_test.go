@@ -107,7 +107,7 @@ var layouts = map[string]frame{
 	"0f 09":                    control(KindReturn, 0, "", 9),
 	"1003 01 02 03":            control(KindMap, 3, "", 1, 2, 3),
 	"11 09":                    control(KindUnmap, 0, "", 9),
-	"12 +78":                   control(KindWelcome, 0, "x"),
+	"12 09 +78":                control(KindWelcome, 0, "x", 9),
 	"1301":                     control(KindRefuse, Duplicate, ""),
 	"1302 +78":                 control(KindRefuse, Rejected, "x"),
 	"14":                       control(KindGoodbye, 0, ""),
