@@ -10,14 +10,36 @@ import (
 // Counter counts the operations that succeed and, apart, those that fail (struct
 // fid_cntr).
 type Counter struct {
-	value, errors atomic.Uint64
-	changed       atomic.Bool // since it was last read
+	value, errors tally
 	armed         atomic.Bool // operations wait on it
 	bell          bell
 	life          lifetime
 	domain        *Domain
 
 	waiting [2]workHeap // triggered and deferred, under the lock of the domain's workQueue
+}
+
+// tally is one count. Each knows whether it has changed since it was last read,
+// so that reading one does not hide the other's news from a waiter.
+type tally struct {
+	n       atomic.Uint64
+	changed atomic.Bool
+}
+
+func (t *tally) add(n uint64) {
+	if t.n.Add(n); !t.changed.Load() {
+		t.changed.Store(true)
+	}
+}
+
+func (t *tally) set(n uint64) {
+	t.n.Store(n)
+	t.changed.Store(true)
+}
+
+func (t *tally) read() uint64 {
+	t.changed.Store(false)
+	return t.n.Load()
 }
 
 // OpenCounter opens a counter at zero (fi_cntr_open).
@@ -31,38 +53,36 @@ func (d *Domain) OpenCounter() (*Counter, error) {
 // Read makes progress, and returns the count of successes (fi_cntr_read).
 func (c *Counter) Read() uint64 {
 	c.bell.progress()
-	c.changed.Store(false)
-	return c.value.Load()
+	return c.value.read()
 }
 
 // ReadErr makes progress, and returns the count of failures (fi_cntr_readerr).
 func (c *Counter) ReadErr() uint64 {
 	c.bell.progress()
-	c.changed.Store(false)
-	return c.errors.Load()
+	return c.errors.read()
 }
 
 // Add adds to the count of successes (fi_cntr_add).
 func (c *Counter) Add(n uint64) {
-	c.value.Add(n)
+	c.value.add(n)
 	c.moved(nil)
 }
 
 // AddErr adds to the count of failures (fi_cntr_adderr).
 func (c *Counter) AddErr(n uint64) {
-	c.errors.Add(n)
+	c.errors.add(n)
 	c.moved(nil)
 }
 
 // Set sets the count of successes (fi_cntr_set).
 func (c *Counter) Set(n uint64) {
-	c.value.Store(n)
+	c.value.set(n)
 	c.moved(nil)
 }
 
 // SetErr sets the count of failures (fi_cntr_seterr).
 func (c *Counter) SetErr(n uint64) {
-	c.errors.Store(n)
+	c.errors.set(n)
 	c.moved(nil)
 }
 
@@ -72,33 +92,26 @@ func (c *Counter) count(err error, held *progress.Group) {
 	case c == nil:
 		return
 	case err == nil:
-		c.value.Add(1)
+		c.value.add(1)
 	default:
-		c.errors.Add(1)
+		c.errors.add(1)
 	}
 	c.moved(held)
 }
 
 func (c *Counter) moved(held *progress.Group) {
-	c.announce(held)
+	c.bell.ring(held)
 	if c.armed.Load() {
 		c.domain.work.release(c, held)
 	}
-}
-
-func (c *Counter) announce(held *progress.Group) {
-	if !c.changed.Load() {
-		c.changed.Store(true)
-	}
-	c.bell.ring(held)
 }
 
 // Wait blocks until the count of successes is at least threshold (fi_cntr_wait).
 // It fails with [EAVAIL] if the count of failures changes first, and with
 // [ETIMEDOUT] or [ECANCELED] when ctx ends.
 func (c *Counter) Wait(ctx context.Context, threshold uint64) error {
-	failures := c.errors.Load()
-	over := func() bool { return c.value.Load() >= threshold || c.errors.Load() != failures }
+	failures := c.errors.n.Load()
+	over := func() bool { return c.value.n.Load() >= threshold || c.errors.n.Load() != failures }
 	for !over() {
 		if c.bell.closed.Load() {
 			return closedError("cntr_wait", c.life.kind)
@@ -107,13 +120,13 @@ func (c *Counter) Wait(ctx context.Context, threshold uint64) error {
 			return wrapError("cntr_wait", "", err)
 		}
 	}
-	if c.value.Load() < threshold {
+	if c.value.n.Load() < threshold {
 		return EAVAIL
 	}
 	return nil
 }
 
-// FD is as [CQ.FD], for a change since the counter was last read.
+// FD is as [CQ.FD], for a change to either count since that one was last read.
 func (c *Counter) FD() (uintptr, error) { return c.bell.waitFD(c.life.kind) }
 
 // TryWait is as [CQ.TryWait].
@@ -121,7 +134,7 @@ func (c *Counter) TryWait() error { return c.bell.tryWait(c.life.kind, []*bell{&
 
 func (c *Counter) parts() (*lifetime, *bell) { return &c.life, &c.bell }
 
-func (c *Counter) pending() bool { return c.changed.Load() }
+func (c *Counter) pending() bool { return c.value.changed.Load() || c.errors.changed.Load() }
 
 // hold adds a user of the counter, which g is polled for.
 func (c *Counter) hold(op string, d *Domain, g *progress.Group) error {

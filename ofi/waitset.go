@@ -15,7 +15,7 @@ type Waitable interface {
 
 // WaitSet polls, or waits on, many queues and counters at once (struct fid_poll
 // and struct fid_wait). A queue is ready while it holds an entry, and a counter
-// from when it changes until it is read.
+// from when either of its counts changes until that one is read.
 type WaitSet struct {
 	life   lifetime
 	fabric *Fabric

@@ -115,8 +115,8 @@ func (q *workQueue) add(op string, d *Domain, w *work) error {
 func (q *workQueue) release(c *Counter, held *progress.Group) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	successes := c.value.Load()
-	for i, reached := range [...]uint64{successes, successes + c.errors.Load()} {
+	successes := c.value.n.Load()
+	for i, reached := range [...]uint64{successes, successes + c.errors.n.Load()} {
 		for h := &c.waiting[i]; len(*h) > 0 && (*h)[0].trigger.Threshold <= reached; {
 			w := heap.Pop(h).(*work)
 			g := w.group
@@ -172,9 +172,9 @@ func (w *work) start() {
 		}
 		return
 	case w.op == WorkCounterSet:
-		w.counter.value.Store(w.value)
+		w.counter.value.set(w.value)
 	default:
-		w.counter.value.Add(w.value)
+		w.counter.value.add(w.value)
 	}
 	w.counter.life.release() // first, as whoever sees the change may close it
 	w.counter.moved(w.group)
