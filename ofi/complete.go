@@ -310,8 +310,9 @@ type joint struct {
 	sink    engine.Sink
 	left    int
 	err     error
-	results []byte   // of an atomic, in one run
-	into    [][]byte // where they belong
+	bearer  *engine.Op // of the remote CQ data, which waits for the others
+	results []byte     // of an atomic, in one run
+	into    [][]byte   // where they belong
 	work    *work
 }
 
@@ -321,7 +322,11 @@ func (j *joint) Complete(op *engine.Op) {
 		j.sink.Complete(op)
 		return
 	}
-	j.err = cmp.Or(j.err, op.Err)
+	if j.err = cmp.Or(j.err, op.Err); op == j.bearer {
+		j.bearer = nil
+	} else if j.bearer != nil && j.err != nil {
+		conceal(j.bearer)
+	}
 	if j.left--; j.left > 0 {
 		op.Free()
 		return

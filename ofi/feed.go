@@ -54,6 +54,15 @@ func (f *feed) wantsPoll(n int) bool {
 func (f *feed) empty() bool { return f.head == f.tail }
 func (f *feed) full() bool  { return f.tail-f.head >= f.limit }
 
+// refuses reports whether an operation must wait for the queue to be read. One
+// that is silent can only add a failure, so only failures hold it back.
+func (f *feed) refuses(note uint32) bool {
+	if note&noteSilent != 0 {
+		return uint(len(f.failures)) >= f.limit
+	}
+	return f.full()
+}
+
 // push adds a slot for the caller to fill before it lets go of the lock.
 func (f *feed) push() *slot {
 	if f.unready() {

@@ -238,7 +238,7 @@ func (ep *Endpoint) busy(r *request) bool {
 	if r.kind == engine.Recv {
 		s, outstanding = &ep.rx.side, ep.rx.pending
 	}
-	return outstanding >= s.size || r.note&noteSilent == 0 && s.feed != nil && s.feed.full() ||
+	return outstanding >= s.size || s.feed != nil && s.feed.refuses(r.note) ||
 		r.flags&FlagInject != 0 && ep.tx.load.copied >= maxCopied
 }
 
@@ -324,8 +324,8 @@ func (ep *Endpoint) launch(op *engine.Op, p *engine.Peer, addr Addr) {
 	}
 }
 
-// startPieces posts an Op for each remote range. The last one carries the data,
-// after the others, and is the one that the target counts.
+// startPieces posts an Op for each remote range. The last one follows the others,
+// and is the one that the target counts. It carries the data, if they succeeded.
 func (ep *Endpoint) startPieces(r *request, p *engine.Peer, flags engine.Flags, w *work) {
 	remote, left := r.remote, r.len()
 	if len(remote) == 0 {
@@ -342,9 +342,12 @@ func (ep *Endpoint) startPieces(r *request, p *engine.Peer, flags engine.Flags, 
 		n := min(int64(to.Len), left)
 		op := ep.newOp(r, flags, j)
 		op.Key, op.Address, op.Note = to.Key, to.Addr, op.Note|notePiece
-		if i < len(remote)-1 {
-			op.Flags = op.Flags&^engine.HasData | engine.Unreported
-		} else if i > 0 {
+		switch {
+		case i < len(remote)-1 || j.err != nil:
+			conceal(op)
+		case i > 0 && flags&engine.HasData != 0:
+			op.Flags, j.bearer = op.Flags|engine.AfterAccess|engine.AfterReplies, op
+		case i > 0:
 			op.Flags |= engine.AfterAccess
 		}
 		if i > 0 {
@@ -366,6 +369,9 @@ func (ep *Endpoint) startPieces(r *request, p *engine.Peer, flags engine.Flags, 
 		ep.launch(op, p, r.addr)
 	}
 }
+
+// conceal keeps the target from reporting an access.
+func conceal(op *engine.Op) { op.Flags = op.Flags&^engine.HasData | engine.Unreported }
 
 // cursor cuts a vector into shorter ones.
 type cursor struct {

@@ -97,7 +97,9 @@ func (ep *Endpoint) ReadMsg(m *RMAMsg, flags Flags) error {
 }
 
 // WriteMsg writes any ranges, with flags in place of the endpoint's (fi_writemsg).
-// If one range is refused, the others may be written, and the data delivered.
+// If one range is refused, the others may be written and the write counted at the
+// target, but no remote CQ data is delivered. So with several ranges and data, the
+// last range leaves a round trip after the others.
 func (ep *Endpoint) WriteMsg(m *RMAMsg, flags Flags) error {
 	if m == nil {
 		return nilError("write", "RMAMsg")

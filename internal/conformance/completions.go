@@ -143,6 +143,14 @@ func fullQueues(r *rig) {
 		equal(r, "the data", r.done(b.rx, 0).Data, size+i)
 	}
 	r.empty(b.rx)
+
+	for range size { // injects leave entries too, when they fail
+		r.ok(a.InjectWrite(nil, a.peer, 0, 99))
+	}
+	r.until("unread failures to hold injects back", func() bool { return errors.Is(a.InjectWrite(nil, a.peer, 0, 1), ofi.EAGAIN) })
+	for range size {
+		r.failed(a.tx, 0, ofi.EACCES)
+	}
 }
 
 // afterWrites checks that what follows a large write, with flags, sees all of it.
@@ -223,6 +231,8 @@ func waitDescriptor(r *rig) {
 		r.refused(b.rx.TryWait(), ofi.EAGAIN)
 		r.refused(c.TryWait(), ofi.EAGAIN)
 		r.done(b.rx, i)
+		equal(r, "the failures", c.ReadErr(), 0)
+		r.refused(c.TryWait(), ofi.EAGAIN) // the success is still unread
 		equal(r, "the count", c.Read(), i+1)
 	}
 }

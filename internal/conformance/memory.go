@@ -91,6 +91,16 @@ func rmaData(r *rig) {
 		equal(r, "the data", r.done(b.rx, 0).Data, 42)
 		r.same(r.contents(mr)[:8], []byte("one two "))
 		r.empty(a.tx)
+
+		for _, size := range []int{4, large / 2} { // data says that every range was written
+			m := ofi.RMAMsg{IOV: iov(sent[:2*size]), Addr: a.peer, Remote: []ofi.RMAIOV{{Len: size, Key: 99}, {Len: size, Key: mr.Key()}}, Data: 43, Context: 2}
+			r.ok(a.WriteMsg(&m, ofi.FlagRemoteCQData))
+			r.failed(a.tx, 2, ofi.EACCES)
+			m.Remote[0].Key, m.Data = mr.Key(), 44
+			r.ok(a.WriteMsg(&m, ofi.FlagRemoteCQData))
+			equal(r, "the data", r.done(b.rx, 0).Data, 44)
+			r.done(a.tx, 2)
+		}
 	}
 }
 

@@ -57,6 +57,9 @@ const (
 	Fetched
 	// Unreported keeps the target from counting an access that is only a piece of one.
 	Unreported
+	// AfterReplies, with AfterAccess, also waits for the earlier accesses to complete.
+	// Until then their Sink may still change this Op's HasData and Unreported.
+	AfterReplies
 )
 
 // MaxInject is the most that an Op with Inject carries.

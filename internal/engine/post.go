@@ -94,7 +94,7 @@ func (s *Session) inTurn(op *Op) bool {
 	case op.Flags&Fence != 0:
 		return s.acked == s.sent && s.unacked.head == nil && len(s.pending) == 0 && s.streamed == 0 && s.requests == 0
 	case op.Flags&AfterAccess != 0:
-		return s.streamed == 0
+		return s.streamed == 0 && (op.Flags&AfterReplies == 0 || s.requests == 0)
 	}
 	return true
 }
