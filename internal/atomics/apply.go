@@ -13,13 +13,8 @@ import (
 	"unsafe"
 )
 
-// Aligned reports whether target's address suits t.
-func Aligned(t Type, target []byte) bool {
-	return uintptr(unsafe.Pointer(unsafe.SliceData(target)))&uintptr(t.Align()-1) == 0
-}
-
 // Apply runs op on each element of target, atomically for each. The caller has
-// checked Valid and Aligned, and that len(target) is a multiple of t.Size.
+// checked Valid, that target is aligned, and that its length is a multiple of t.Size.
 //
 // The other buffers are as long as target, little-endian and at any address.
 // operand is unused unless op.Writes, and compare unless op.Compares. result
