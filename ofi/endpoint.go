@@ -103,7 +103,7 @@ func (d *Domain) OpenEndpoint(info *Info) (*Endpoint, error) {
 	case o.carry != nil:
 		ep.native, err = o.carry(ep)
 	default:
-		ep.port, err = openPort(ep.info, ep.lane.arrive)
+		ep.port, err = openPort(ep.info, 0, ep.lane.arrive)
 	}
 	if err != nil {
 		ep.watch.Closed()

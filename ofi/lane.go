@@ -74,6 +74,7 @@ func (l *lane) start(ep *Endpoint) {
 	if ep.role == roleTx {
 		return
 	}
+	l.node.Engine.Deny(ep.denied()) // a transmit context may have opened the lane
 	if l.rx = ep; ep.rx.remote != (regionCounters{}) {
 		l.node.Engine.ReportAccesses()
 	}
@@ -96,7 +97,7 @@ func (l *lane) open(ep *Endpoint) {
 		Engine: engine.Config{
 			Context: l.index, Queue: l.queue, Regions: &l.domain.regions, Hook: l.domain.hooks.Engine(),
 			Budget: budget, EagerLimit: int(param.EagerLimit.Get()), Revive: !connected,
-			Denied: (engine.RightRead | engine.RightWrite) &^ rightsOf(Flags(capsOf(ep.info))),
+			Denied: ep.denied(),
 		},
 		Connected: func(p *engine.Peer, _ []byte) { l.contactOf(p) },
 		Merged:    l.merged, Lost: l.lost, Remote: l.remote,
@@ -113,6 +114,11 @@ func (l *lane) open(ep *Endpoint) {
 	l.waiting = nil
 }
 
+// denied returns the rights that peers lack at the endpoint.
+func (ep *Endpoint) denied() engine.Rights {
+	return (engine.RightRead | engine.RightWrite) &^ rightsOf(Flags(capsOf(ep.info)))
+}
+
 // arrive takes a connection that came in. It needs no lock.
 func (l *lane) arrive(conn link.Conn, hello link.Hello) {
 	if !l.group.Post(func() { l.accept(arrival{conn, hello}) }) {
@@ -126,7 +132,7 @@ func (l *lane) accept(a arrival) {
 		a.conn.Close()
 	case l.node == nil:
 		l.waiting = append(l.waiting, a)
-	case a.hello.To != l.index || a.hello.Purpose == link.Connected: // no such context, or no passive endpoint
+	case a.hello.Purpose == link.Connected: // this is no passive endpoint
 		l.node.Engine.Reject(a.conn, nil)
 	default:
 		l.node.Accept(a.conn, a.hello, nil)
@@ -265,6 +271,7 @@ func (l *lane) leave(ep *Endpoint) error {
 				op.Cancel(errEndpointClosed)
 			}
 		}
+		ep.rx.dropClaims() // those of the receives just cancelled
 		return nil
 	}
 	return l.stop(ep.srx != nil)

@@ -88,7 +88,7 @@ func (f *Fabric) OpenPassiveEndpoint(info *Info) (*PassiveEndpoint, error) {
 func (pep *PassiveEndpoint) open() (err error) {
 	pep.group.Lock() // a request may come in before there is a node
 	defer pep.group.Unlock()
-	pep.port, err = openPort(pep.info, func(conn link.Conn, hello link.Hello) {
+	pep.port, err = openPort(pep.info, 0, func(conn link.Conn, hello link.Hello) {
 		if !pep.group.Post(func() { pep.arrive(conn, hello) }) {
 			conn.Close()
 		}

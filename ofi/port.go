@@ -13,13 +13,13 @@ var purposes = map[EPType]link.Purpose{EPRDM: link.Reliable, EPMsg: link.Connect
 
 // openPort listens where info says. As in libfabric, the network is trusted
 // unless there is a key.
-func openPort(info *Info, accept func(link.Conn, link.Hello)) (*port, error) {
+func openPort(info *Info, lastContext uint16, accept func(link.Conn, link.Hello)) (*port, error) {
 	key := info.EP.AuthKey
 	if len(key) == 0 {
 		key = info.Domain.AuthKey
 	}
 	t, err := transport.Open(transport.Config{
-		Address: info.SrcAddr, Provider: info.Fabric.ProvName, Purpose: purposes[info.EP.Type],
+		Address: info.SrcAddr, Provider: info.Fabric.ProvName, Purpose: purposes[info.EP.Type], LastContext: lastContext,
 		Keys: admit.NewKeys(key), Insecure: true, Libfabric: true, Logger: info.Logger, Accept: accept,
 	})
 	if err != nil {
@@ -36,7 +36,7 @@ func (p *port) move(op string, info *Info, name string) (*port, error) {
 	}
 	moved := info.Clone()
 	moved.SrcAddr = name
-	next, err := openPort(moved, p.Config().Accept)
+	next, err := openPort(moved, 0, p.Config().Accept)
 	if err != nil {
 		return p, wrapError(op, "", err)
 	}

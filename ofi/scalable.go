@@ -11,8 +11,8 @@ import (
 
 // ScalableEndpoint is one address with several transmit and receive contexts
 // (fi_scalable_ep). Contexts of different indexes share no lock and no
-// connection, so they run in parallel. [RxAddr] names a peer's receive context;
-// as the source of a receive, it names the peer's transmit context.
+// connection, so they run in parallel. [RxAddr] names a peer's receive context.
+// A directed receive accepts every transmit context of its source.
 type ScalableEndpoint struct {
 	life   lifetime
 	domain *Domain
@@ -69,12 +69,8 @@ func (sep *ScalableEndpoint) open() (err error) {
 		}
 		sep.lanes = append(sep.lanes, newLane(sep.domain, g, i))
 	}
-	sep.port, err = openPort(sep.info, func(conn link.Conn, hello link.Hello) {
-		l := sep.lanes[0] // which rejects what is for no context
-		if int(hello.To) < len(sep.lanes) {
-			l = sep.lanes[hello.To]
-		}
-		l.arrive(conn, hello)
+	sep.port, err = openPort(sep.info, uint16(len(sep.lanes)-1), func(conn link.Conn, hello link.Hello) {
+		sep.lanes[hello.To].arrive(conn, hello)
 	})
 	return err
 }

@@ -44,6 +44,8 @@ type Config struct {
 
 	// Serves is the acceptor's. It returns why it does not serve a provider.
 	Serves func(provider string) error
+	// LastContext is the highest context that the acceptor has.
+	LastContext uint16
 }
 
 // Foreign is the opening of an endpoint of libfabric's own tcp provider.
@@ -193,6 +195,9 @@ var purposes = [...]string{
 func (h *handshake) welcome() error {
 	if theirs, ours := h.Peer.Purpose, h.cfg.Hello.Purpose; theirs != ours {
 		return fmt.Errorf("%w: a %s endpoint dialled a %s one", fault.Refused, purposes[theirs], purposes[ours])
+	}
+	if h.Peer.To > h.cfg.LastContext {
+		return fmt.Errorf("%w: the endpoint has no context %d: its last is %d", fault.Refused, h.Peer.To, h.cfg.LastContext)
 	}
 	if h.cfg.Serves != nil {
 		if err := h.cfg.Serves(h.Provider); err != nil {

@@ -215,7 +215,7 @@ func subgroups(r *rig) {
 		r.ok(r.joined(all[i]))
 	}
 	gots, wants := make([]byte, 0, 32), []byte(nil) // gots never moves
-	for turn := range 2 * len(lists) { // first ranks take the groups forwards, and the others backwards
+	for turn := range 2 * len(lists) {              // first ranks take the groups forwards, and the others backwards
 		k := min(turn, 2*len(lists)-1-turn)
 		for rank, i := range lists[k] {
 			if (rank == 0) == (turn < len(lists)) {

@@ -29,7 +29,7 @@ type spread struct {
 
 func (r *rig) spread() *spread {
 	s := &spread{end: r.site(setup{
-		caps: ofi.CapMsg | ofi.CapNamedRxCtx | ofi.CapSource, av: ofi.AVAttr{RxCtxBits: contextBits},
+		caps: ofi.CapMsg | ofi.CapRMA | ofi.CapNamedRxCtx | ofi.CapSource | ofi.CapDirectedRecv, av: ofi.AVAttr{RxCtxBits: contextBits},
 		hints: func(i *ofi.Info) { i.EP.TxCtxCnt, i.EP.RxCtxCnt = contexts, contexts },
 	})}
 	s.sep = keep(s.domain.OpenScalableEndpoint(s.info))(r)
@@ -65,9 +65,15 @@ func scalable(r *rig) {
 			}
 		}
 	}
-	r.ok(a.txs[0].SendMsg(&ofi.Msg{Addr: ofi.RxAddr(a.peer, contexts, contextBits), Context: 3}, ofi.FlagTransmitComplete))
-	if err := r.next(a.txCQs[0]).Err; !errors.Is(err, ofi.ECONNRESET) { // as when the send meets the end before the refusal
-		r.refused(err, ofi.ECONNREFUSED)
+	r.ok(a.txs[0].Send(nil, ofi.RxAddr(a.peer, contexts, contextBits), 3))
+	r.failed(a.txCQs[0], 3, ofi.ECONNREFUSED)
+	for i := range contexts { // a source is an endpoint, whichever of its contexts sends
+		r.ok(errors.Join(b.rxs[0].Recv(nil, b.peer, 5), a.txs[i].Inject(nil, a.peer)))
+		r.done(b.rxCQs[0], 5)
+		r.ok(a.txs[i].SendMsg(&ofi.Msg{Addr: a.peer, Context: 6}, ofi.FlagDeliveryComplete))
+		r.done(a.txCQs[i], 6)
+		r.ok(b.rxs[0].Recv(nil, b.peer, 7))
+		r.done(b.rxCQs[0], 7)
 	}
 	r.refused(a.txs[0].Recv(nil, anyone, 0), ofi.EOPNOTSUPP)
 	r.refused(a.rxs[0].Send(nil, a.peer, 0), ofi.EOPNOTSUPP)
@@ -79,6 +85,13 @@ func scalable(r *rig) {
 	r.ok(b.txs[1].Close())
 	r.ok(a.txs[1].Inject(nil, ofi.RxAddr(a.peer, 1, contextBits)))
 	r.done(b.rxCQs[1], 4)
+
+	r.ok(b.rxs[2].Close()) // a receive context has its own rights, even if it is enabled last
+	narrow := keep(b.sep.RxContext(2, &ofi.RxAttr{Caps: ofi.CapRMA | ofi.CapRemoteRead}))(r)
+	r.ok(narrow.Enable())
+	r.regions(b.end, 1)
+	r.ok(a.txs[0].Write([]byte{1}, ofi.RxAddr(a.peer, 2, contextBits), 0, 1, 8))
+	r.failed(a.txCQs[0], 8, ofi.EACCES)
 }
 
 func parallelContexts(r *rig) {

@@ -128,6 +128,9 @@ func New(cfg Config) *Engine {
 // ReportAccesses sets Config.Events, for peers that have mapped nothing yet.
 func (e *Engine) ReportAccesses() { e.events = true }
 
+// Deny sets Config.Denied, for peers that have mapped nothing yet.
+func (e *Engine) Deny(rights Rights) { e.denied = rights }
+
 // Held returns what unexpected messages and unread events hold of the budget.
 func (e *Engine) Held() int64 { return e.budget.held }
 

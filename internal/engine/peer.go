@@ -13,7 +13,7 @@ type Peer struct {
 	hooked   bool
 	queue    list[Op]
 	counts   Counts
-	number   uint64 // its name in a Queue
+	number   uint64 // its name in a Queue, which the contexts of one endpoint share
 	err      error  // final
 	alias    *Peer
 	receives list[Op] // the indexed ones that are directed at it
@@ -50,6 +50,14 @@ var peerNumbers atomic.Uint64
 // NewPeer returns a Peer with no connection.
 func (e *Engine) NewPeer(name string, context uint16) *Peer {
 	return &Peer{engine: e, hooked: e.hook != nil, number: peerNumbers.Add(1), Name: name, Context: context}
+}
+
+// Sibling returns a Peer for another context of p's endpoint. A receive that is
+// directed at either accepts the messages of both.
+func (p *Peer) Sibling(context uint16) *Peer {
+	sibling := p.engine.NewPeer(p.Name, context)
+	sibling.number = p.number
+	return sibling
 }
 
 // Engine returns the Engine that p belongs to.

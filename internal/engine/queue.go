@@ -165,7 +165,7 @@ func (q *Queue) indexAll() {
 }
 
 func (op *Op) accepts(from *Peer, space wire.Space, tag uint64) bool {
-	return (op.Tag^tag)&^op.Ignore == 0 && op.Space == space && (op.Peer == nil || op.Peer == from)
+	return (op.Tag^tag)&^op.Ignore == 0 && op.Space == space && (op.Peer == nil || op.Peer == from || op.Peer.number == from.number)
 }
 
 func (q *Queue) earliest(k key, tag, ignore uint64) *Message {

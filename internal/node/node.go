@@ -6,6 +6,7 @@ package node
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/weft/weft/internal/engine"
@@ -39,7 +40,7 @@ type Node struct {
 	Engine *engine.Engine
 
 	cfg     Config
-	named   map[place]*engine.Peer
+	named   map[string][]*engine.Peer       // one for each context
 	aliases map[*engine.Peer][]*engine.Peer // the names that go when a Peer does
 	dials   map[*engine.Peer]*dial
 	lingers map[*engine.Peer]*time.Timer
@@ -48,15 +49,10 @@ type Node struct {
 	drained progress.Waiter
 }
 
-type place struct {
-	name    string
-	context uint16
-}
-
 // New returns a Node. It needs no lock.
 func New(cfg Config) *Node {
 	n := &Node{
-		cfg: cfg, named: make(map[place]*engine.Peer), aliases: make(map[*engine.Peer][]*engine.Peer),
+		cfg: cfg, named: make(map[string][]*engine.Peer), aliases: make(map[*engine.Peer][]*engine.Peer),
 		dials: make(map[*engine.Peer]*dial), lingers: make(map[*engine.Peer]*time.Timer),
 	}
 	cfg.Engine.ID, cfg.Engine.Driver, cfg.Engine.Owner = cfg.Transport.ID(), (*owner)(n), (*owner)(n)
@@ -71,12 +67,29 @@ func New(cfg Config) *Node {
 
 // Peer returns the Peer for a context at an address. It is dialled on first use.
 func (n *Node) Peer(name string, context uint16) *engine.Peer {
-	p := n.named[place{name, context}]
-	if p == nil || p.Resolve().Err() != nil {
-		p = n.Engine.NewPeer(name, context)
-		n.named[place{name, context}] = p
+	p := n.find(name, context)
+	if p != nil {
+		if p.Resolve().Err() == nil {
+			return p.Resolve()
+		}
+		n.Forget(p)
 	}
-	return p.Resolve()
+	if others := n.named[name]; len(others) > 0 {
+		p = others[0].Sibling(context)
+	} else {
+		p = n.Engine.NewPeer(name, context)
+	}
+	n.named[name] = append(n.named[name], p)
+	return p
+}
+
+func (n *Node) find(name string, context uint16) *engine.Peer {
+	for _, p := range n.named[name] {
+		if p.Context == context {
+			return p
+		}
+	}
+	return nil
 }
 
 // SetData replaces Config.Data, before the first dial.
@@ -85,8 +98,10 @@ func (n *Node) SetData(data []byte) { n.cfg.Data = data }
 // Forget drops the name of a Peer that has no connection and no further use.
 // Without Revive that happens by itself.
 func (n *Node) Forget(p *engine.Peer) {
-	if at := (place{p.Name, p.Context}); n.named[at] == p {
-		delete(n.named, at)
+	if rest := slices.DeleteFunc(n.named[p.Name], func(other *engine.Peer) bool { return other == p }); len(rest) > 0 {
+		n.named[p.Name] = rest
+	} else {
+		delete(n.named, p.Name)
 	}
 }
 

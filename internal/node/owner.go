@@ -102,7 +102,7 @@ func (o *owner) settle(p *engine.Peer) {
 
 func (o *owner) Admit(hello link.Hello) *engine.Peer {
 	if o.cfg.Engine.Revive {
-		if p := o.named[place{hello.Name, hello.From}]; p != nil && p.Resolve().Dialling() {
+		if p := (*Node)(o).find(hello.Name, hello.From); p != nil && p.Resolve().Dialling() {
 			return p.Resolve() // even if it is closed: it has injected messages to deliver
 		}
 		return (*Node)(o).Peer(hello.Name, hello.From)

@@ -47,6 +47,7 @@ type Config struct {
 	PeerTimeout time.Duration
 	Logger      *slog.Logger
 	Purpose     link.Purpose
+	LastContext uint16 // of a scalable endpoint
 
 	// Accept takes each admitted Conn, not yet started. It is called from many
 	// goroutines at once, perhaps before Open has returned.

@@ -84,7 +84,7 @@ func TestAdmittedTLSConnsAreWholeLinks(t *testing.T) {
 }
 
 func TestEachSideLearnsWhoTheOtherIs(t *testing.T) {
-	a, b := openNode(t, Config{NoListen: true, Purpose: link.Connected}), openNode(t, Config{Purpose: link.Connected})
+	a, b := openNode(t, Config{NoListen: true, Purpose: link.Connected}), openNode(t, Config{Purpose: link.Connected, LastContext: 4})
 	c, peer, err := a.Dial(t.Context(), b.Name(), link.Hello{From: 3, To: 4, Data: []byte("hi")})
 	if err != nil {
 		t.Fatal(err)

@@ -89,7 +89,7 @@ func hungUp(err error) bool {
 
 // listening is the acceptor's part in a handshake.
 func (n *Node) listening() admit.Config {
-	return admit.Config{Hello: link.Hello{ID: n.id, Name: n.name, Purpose: n.cfg.Purpose}, Keys: n.cfg.Keys, TLS: n.cfg.TLS}
+	return admit.Config{Hello: link.Hello{ID: n.id, Name: n.name, Purpose: n.cfg.Purpose}, Keys: n.cfg.Keys, TLS: n.cfg.TLS, LastContext: n.cfg.LastContext}
 }
 
 // dialling is the dialler's part in a handshake.
