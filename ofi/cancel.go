@@ -54,18 +54,20 @@ func (ep *Endpoint) cancelPosted(context uint64) bool {
 }
 
 func (ep *Endpoint) cancelIndexed(context uint64) (found bool) {
+	live := func(op *engine.Op) bool {
+		return op.Cancellable() && op.Context == context && ep.posted(op) && !injected(op)
+	}
 	ops := ep.cancels.ops[context]
-	for len(ops) > 0 {
+	for ; len(ops) > 0 && !found; ops = ops[1:] {
 		op := ops[0]
-		live := op.Cancellable() && op.Context == context && ep.posted(op) && !injected(op)
-		piece := op.Note&notePiece != 0
-		if live && found && !piece {
-			break
+		if found = live(op); !found {
+			continue
 		}
-		if ops = ops[1:]; live {
-			found = true
-			if op.Cancel(errCancelled); !piece {
-				break
+		piece, whole := op.Note&notePiece != 0, op.Tag
+		op.Cancel(errCancelled)
+		for i := 1; piece && i < len(ops); i++ {
+			if other := ops[i]; live(other) && other.Note&notePiece != 0 && other.Tag == whole {
+				other.Cancel(errCancelled)
 			}
 		}
 	}

@@ -15,7 +15,7 @@ const (
 	noteSilent                // its success leaves no entry
 	noteUncounted             // the endpoint's counters pass it over
 	noteMulti                 // a buffer for many messages, or one of those messages
-	notePiece                 // one of several Ops that make one operation
+	notePiece                 // one of several Ops that make one access, which their Tag names
 )
 
 // noteCostShift is where a Note keeps what its operation adds to load.copied.

@@ -336,12 +336,14 @@ func (ep *Endpoint) startPieces(r *request, p *engine.Peer, flags engine.Flags, 
 		j.results, j.into = make([]byte, left), append([][]byte(nil), r.atomic.results...)
 		r.atomic.result = j.results
 	}
-	parts := cursor{rest: r.iov}
+	parts, whole := cursor{rest: r.iov}, ep.lane.posts
 	var off int64
 	for i, to := range remote {
 		n := min(int64(to.Len), left)
 		op := ep.newOp(r, flags, j)
-		op.Key, op.Address, op.Note = to.Key, to.Addr, op.Note|notePiece
+		if op.Key, op.Address = to.Key, to.Addr; len(remote) > 1 {
+			op.Note, op.Tag = op.Note|notePiece, whole
+		}
 		switch {
 		case i < len(remote)-1 || j.err != nil:
 			conceal(op)
