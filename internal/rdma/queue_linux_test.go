@@ -3,7 +3,12 @@
 package rdma
 
 import (
+	"io"
+	"runtime"
+	"runtime/pprof"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/ebitengine/purego"
 
@@ -36,6 +41,27 @@ func TestTheDataPathDoesNotAllocate(t *testing.T) {
 		}
 	}); n != 0 {
 		t.Errorf("%v allocations for a post and a poll", n)
+	}
+}
+
+// The profiler's signals, the collector and preemption all meet a thread that is in C.
+func TestTheRuntimeGoesOnAroundTheDataPath(t *testing.T) {
+	_, cq := idle(t)
+	if pprof.StartCPUProfile(io.Discard) == nil {
+		defer pprof.StopCPUProfile()
+	}
+	var collected atomic.Bool
+	go func() {
+		for range 20 {
+			runtime.GC()
+			time.Sleep(5 * time.Millisecond)
+		}
+		collected.Store(true)
+	}()
+	for !collected.Load() {
+		if len(cq.Poll()) != 0 {
+			t.Fatal("the driver's result was misread")
+		}
 	}
 }
 

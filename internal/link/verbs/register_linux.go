@@ -35,7 +35,7 @@ var adapters struct {
 }
 
 // idleTime trades registering a buffer again against keeping garbage pinned.
-const idleTime = 10 * time.Second
+const idleTime = 2 * time.Second
 
 func adapterOf(d *rdma.Device) *adapter {
 	adapters.Lock()

@@ -117,12 +117,15 @@ func (s *side) agree(ctx context.Context, step func(context.Context) error) erro
 		s.say(proceed, 0, nil)
 		return <-theirs
 	}
-	select {
+	if errors.Is(context.Cause(ctx), context.Canceled) { // hanging up says that nothing is wrong
+		return err
+	}
+	select { // the step may have failed because the peer has given up
 	case theirErr := <-theirs:
 		if theirErr != nil {
 			return theirErr
 		}
-	default:
+	case <-time.After(100 * time.Millisecond):
 	}
 	return s.refuse(err)
 }
