@@ -137,7 +137,7 @@ func (p *process) kill() {
 func (p *process) stop() {
 	p.signal(syscall.SIGSTOP)
 	var err error = unix.EINTR
-	for err == unix.EINTR { //nolint:errorlint // a bare errno
+	for err == unix.EINTR {
 		err = unix.Waitid(unix.P_PID, p.cmd.Process.Pid, nil, unix.WSTOPPED|unix.WNOWAIT, nil)
 	}
 	if err != nil {

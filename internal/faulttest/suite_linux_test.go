@@ -145,7 +145,7 @@ func takeTurn(t *testing.T) {
 func everywhere(t *testing.T, test func(stage)) { on(t, anyProvider, test) }
 
 func (s stage) within(limit time.Duration) stage {
-	ctx, cancel := context.WithTimeout(s.T.Context(), limit)
+	ctx, cancel := context.WithTimeout(s.Context(), limit)
 	s.Cleanup(cancel)
 	s.ctx = ctx
 	return s

@@ -267,7 +267,7 @@ func (n *native) introduce(f *foreign) {
 	var err error
 	n.other, err = n.av.Insert(f.addr)
 	n.check(err)
-	f.do("insert", spaced(n.Endpoint.Name()))
+	f.do("insert", spaced(n.Name()))
 }
 
 // pair returns two endpoints with a connection, which the native one opened if dials is set.
