@@ -7,6 +7,7 @@ import "C"
 
 import (
 	"cmp"
+	"sync"
 	"unsafe"
 
 	"github.com/weft/weft/ofi"
@@ -46,8 +47,13 @@ func weftRecv(p unsafe.Pointer, form C.int, buf unsafe.Pointer, size C.size_t, s
 	return C.ssize_t(status(e.Recv(bytesAt(buf, size), ofi.Addr(src), uint64(context))))
 }
 
-// shortList is how many entries of a list have room on the stack.
-const shortList = 4
+// room holds the short lists of one call, so that it leaves no garbage.
+type room struct {
+	buffers, compares, results [4][]byte
+	remote                     [4]ofi.RMAIOV
+}
+
+var rooms = sync.Pool{New: func() any { return new(room) }}
 
 // longList is far above ofi's limit, and keeps a wild count from being allocated.
 const longList = 1 << 16
@@ -86,18 +92,19 @@ func (e *endpoint) flagsOf(direction ofi.Flags, form C.int, given C.uint64_t) of
 	return flags
 }
 
-func messageOf(c *C.struct_fi_msg_tagged, room [][]byte) (m ofi.Msg, err error) {
+func messageOf(c *C.struct_fi_msg_tagged, r *room) (m ofi.Msg, err error) {
 	m = ofi.Msg{Addr: ofi.Addr(c.addr), Tag: uint64(c.tag), Ignore: uint64(c.ignore), Data: uint64(c.data), Context: contextAt(&c.context)}
-	m.IOV, err = vector("msg", room, c.msg_iov, c.iov_count, 1)
+	m.IOV, err = vector("msg", r.buffers[:0], c.msg_iov, c.iov_count, 1)
 	return m, err
 }
 
 //export weftMessage
 func weftMessage(p unsafe.Pointer, form C.int, direction C.uint64_t, c *C.struct_fi_msg_tagged, given C.uint64_t) C.ssize_t {
-	var room [shortList][]byte
+	r := rooms.Get().(*room)
+	defer rooms.Put(r)
 	e := (*endpoint)(p)
 	flags := e.flagsOf(ofi.Flags(direction), form, given)
-	m, err := messageOf(c, room[:0])
+	m, err := messageOf(c, r)
 	if err == nil {
 		m.Trigger, err = triggerOf(flags, &c.context)
 	}
@@ -115,21 +122,21 @@ func weftMessage(p unsafe.Pointer, form C.int, direction C.uint64_t, c *C.struct
 	return C.ssize_t(status(err))
 }
 
-func accessOf(c *C.struct_fi_msg_rma, local [][]byte, remote []ofi.RMAIOV) (m ofi.RMAMsg, err error) {
+func accessOf(c *C.struct_fi_msg_rma, r *room) (m ofi.RMAMsg, err error) {
 	m = ofi.RMAMsg{Addr: ofi.Addr(c.addr), Data: uint64(c.data), Context: contextAt(&c.context)}
-	if m.IOV, err = vector("rma", local, c.msg_iov, c.iov_count, 1); err == nil {
-		m.Remote, err = ranges("rma", remote, c.rma_iov, c.rma_iov_count, 1)
+	if m.IOV, err = vector("rma", r.buffers[:0], c.msg_iov, c.iov_count, 1); err == nil {
+		m.Remote, err = ranges("rma", r.remote[:0], c.rma_iov, c.rma_iov_count, 1)
 	}
 	return m, err
 }
 
 //export weftAccess
 func weftAccess(p unsafe.Pointer, form C.int, kind C.uint64_t, c *C.struct_fi_msg_rma, given C.uint64_t) C.ssize_t {
-	var local [shortList][]byte
-	var remote [shortList]ofi.RMAIOV
+	r := rooms.Get().(*room)
+	defer rooms.Put(r)
 	e := (*endpoint)(p)
 	flags := e.flagsOf(ofi.FlagTransmit, form, given)
-	m, err := accessOf(c, local[:0], remote[:0])
+	m, err := accessOf(c, r)
 	if err == nil {
 		m.Trigger, err = triggerOf(flags, &c.context)
 	}
@@ -147,12 +154,7 @@ func weftAccess(p unsafe.Pointer, form C.int, kind C.uint64_t, c *C.struct_fi_ms
 	return C.ssize_t(status(err))
 }
 
-type atomicRoom struct {
-	operands, compares, results [shortList][]byte
-	remote                      [shortList]ofi.RMAIOV
-}
-
-func atomicOf(c *C.struct_fi_msg_atomic, fetch *C.struct_fi_msg_fetch, compare *C.struct_fi_msg_compare, room *atomicRoom) (m ofi.AtomicMsg, err error) {
+func atomicOf(c *C.struct_fi_msg_atomic, fetch *C.struct_fi_msg_fetch, compare *C.struct_fi_msg_compare, r *room) (m ofi.AtomicMsg, err error) {
 	const op = "atomic"
 	m = ofi.AtomicMsg{
 		Op: ofi.AtomicOp(c.op), Datatype: ofi.Datatype(c.datatype), Addr: ofi.Addr(c.addr), Data: uint64(c.data), Context: contextAt(&c.context),
@@ -160,24 +162,25 @@ func atomicOf(c *C.struct_fi_msg_atomic, fetch *C.struct_fi_msg_fetch, compare *
 	var errs [4]error
 	unit := m.Datatype.Size()
 	if m.Op != ofi.AtomicRead {
-		m.IOV, errs[0] = vector(op, room.operands[:0], c.msg_iov, c.iov_count, unit)
+		m.IOV, errs[0] = vector(op, r.buffers[:0], c.msg_iov, c.iov_count, unit)
 	}
 	if fetch != nil {
-		m.Result, errs[1] = vector(op, room.results[:0], fetch.msg_iov, fetch.iov_count, unit)
+		m.Result, errs[1] = vector(op, r.results[:0], fetch.msg_iov, fetch.iov_count, unit)
 	}
 	if compare != nil {
-		m.Compare, errs[2] = vector(op, room.compares[:0], compare.msg_iov, compare.iov_count, unit)
+		m.Compare, errs[2] = vector(op, r.compares[:0], compare.msg_iov, compare.iov_count, unit)
 	}
-	m.Remote, errs[3] = ranges(op, room.remote[:0], c.rma_iov, c.rma_iov_count, unit)
+	m.Remote, errs[3] = ranges(op, r.remote[:0], c.rma_iov, c.rma_iov_count, unit)
 	return m, cmp.Or(errs[:]...)
 }
 
 //export weftAtomic
 func weftAtomic(p unsafe.Pointer, form C.int, c *C.struct_fi_msg_atomic, fetch *C.struct_fi_msg_fetch, compare *C.struct_fi_msg_compare, given C.uint64_t) C.ssize_t {
-	var room atomicRoom
+	r := rooms.Get().(*room)
+	defer rooms.Put(r)
 	e := (*endpoint)(p)
 	flags := e.flagsOf(ofi.FlagTransmit, form, given)
-	m, err := atomicOf(c, fetch, compare, &room)
+	m, err := atomicOf(c, fetch, compare, r)
 	if err == nil {
 		m.Trigger, err = triggerOf(flags, &c.context)
 	}

@@ -62,32 +62,33 @@ func (d *domain) queueWork(c *C.struct_fi_deferred_work) error {
 func describe(w *ofi.Work, p unsafe.Pointer) (err error) {
 	const op = "queue_work"
 	var flags C.uint64_t
+	r := new(room)
 	switch w.Op {
 	case ofi.WorkRecv, ofi.WorkSend:
 		c := (*C.struct_fi_op_msg)(p)
 		tagged := C.struct_fi_msg_tagged{msg_iov: c.msg.msg_iov, iov_count: c.msg.iov_count, addr: c.msg.addr, data: c.msg.data}
 		flags = c.flags
-		w.Msg, err = messageOf(&tagged, nil)
+		w.Msg, err = messageOf(&tagged, r)
 	case ofi.WorkTRecv, ofi.WorkTSend:
 		c := (*C.struct_fi_op_tagged)(p)
 		flags = c.flags
-		w.Msg, err = messageOf(&c.msg, nil)
+		w.Msg, err = messageOf(&c.msg, r)
 	case ofi.WorkRead, ofi.WorkWrite:
 		c := (*C.struct_fi_op_rma)(p)
 		flags = c.flags
-		w.RMA, err = accessOf(&c.msg, nil, nil)
+		w.RMA, err = accessOf(&c.msg, r)
 	case ofi.WorkAtomic:
 		c := (*C.struct_fi_op_atomic)(p)
 		flags = c.flags
-		w.Atomic, err = atomicOf(&c.msg, nil, nil, new(atomicRoom))
+		w.Atomic, err = atomicOf(&c.msg, nil, nil, r)
 	case ofi.WorkFetchAtomic:
 		c := (*C.struct_fi_op_fetch_atomic)(p)
 		flags = c.flags
-		w.Atomic, err = atomicOf(&c.msg, &c.fetch, nil, new(atomicRoom))
+		w.Atomic, err = atomicOf(&c.msg, &c.fetch, nil, r)
 	case ofi.WorkCompareAtomic:
 		c := (*C.struct_fi_op_compare_atomic)(p)
 		flags = c.flags
-		w.Atomic, err = atomicOf(&c.msg, &c.fetch, &c.compare, new(atomicRoom))
+		w.Atomic, err = atomicOf(&c.msg, &c.fetch, &c.compare, r)
 	case ofi.WorkCounterSet, ofi.WorkCounterAdd:
 		c := (*C.struct_fi_op_cntr)(p)
 		w.Value = uint64(c.value)
