@@ -1,0 +1,19 @@
+package mrail
+
+import (
+	"testing"
+
+	"github.com/weft/weft/internal/golden"
+)
+
+func TestGoldenFrames(t *testing.T) {
+	var r golden.Record
+	frame := make([]byte, headerLen)
+	h := header{flags: goodbye, count: 0x1112131415161718, received: 0x2122232425262728, room: 0x31323334, offset: 0x4142434445464748}
+	h.put(frame)
+	r.Bytes("header", frame)
+	r.Textf("flags", "ping %d, goodbye %d", ping, goodbye)
+	r.Textf("piece", "%x", pieceID(0x1112131415161718, 0x21))
+	r.Textf("limits", "inline %d, rails %d", maxInline, MaxRails)
+	r.Check(t)
+}

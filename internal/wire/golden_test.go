@@ -1,0 +1,38 @@
+package wire
+
+import (
+	"testing"
+
+	"github.com/weft/weft/internal/golden"
+)
+
+func TestGoldenFrames(t *testing.T) {
+	var r golden.Record
+	const a, b, c = 0x1112131415161718, 0x2122232425262728, 0x3132333435363738
+	header := Header{Tag: a, Data: b, Flags: HasData | WantAck, Space: Untagged}
+	r.Bytes("message", frame{message: &message{Header{Tag: a}, []byte("hi")}}.bytes())
+	r.Bytes("message with data", frame{message: &message{header, []byte("hi")}}.bytes())
+	r.Bytes("announce", frame{announce: &Announce{header, c, []byte("ticket")}}.bytes())
+	for i, kind := range []Kind{KindWrite, KindRead, KindAtomic} {
+		access := &Access{Kind: kind, Flags: HasData, Op: 2, Type: 7, Key: a, Address: b, Len: 2, Data: c, Payload: []byte("hi")}
+		r.Bytes([]string{"write", "read", "atomic"}[i], frame{access: access}.bytes())
+	}
+	for _, f := range []struct {
+		name string
+		kind Kind
+	}{
+		{"reply", KindReply}, {"fetch", KindFetch}, {"done", KindDone}, {"withdraw", KindWithdraw}, {"ack", KindAck},
+		{"sync", KindSync}, {"credit", KindCredit}, {"want", KindWant}, {"recall", KindRecall}, {"return", KindReturn},
+		{"map", KindMap}, {"unmap", KindUnmap}, {"welcome", KindWelcome}, {"refuse", KindRefuse}, {"goodbye", KindGoodbye},
+		{"offer", KindOffer}, {"pulled", KindPulled},
+	} {
+		r.Bytes(f.name, control(f.kind, 1, "hi", a, b, c).bytes())
+	}
+	r.Textf("flags", "%d", []Flags{HasData, WantAck, Fetching, Pullable, Unreported})
+	r.Textf("spaces", "%d", []Space{Tagged, Untagged, Collective, Stream})
+	r.Textf("statuses", "%d", []Status{OK, NoRegion, NoRight, OutOfBounds, Misaligned, Unsupported, Withdrawn, DeviceFailed})
+	r.Textf("codes", "%d", []int{Tight, Duplicate, Rejected, Declined})
+	r.Textf("transfer 5 of a message, a write and a read", "%d %d %d", Transfer(OfMessage, 5), Transfer(OfWrite, 5), Transfer(OfRead, 5))
+	r.Textf("limits", "overhead %d, floor %d, requests %d, inline %d", Overhead, Floor, MaxRequests, MaxInline)
+	r.Check(t)
+}
