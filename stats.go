@@ -65,7 +65,7 @@ type PeerStats struct {
 
 // RailStats describes one rail to a peer, over all the connections that it has had.
 type RailStats struct {
-	Provider      string
+	Path          string // the provider in use, as in [Peer.Path]
 	Local, Remote string // IP addresses
 	State         RailState
 
@@ -137,7 +137,7 @@ func (p *Peer) stats() PeerStats {
 	}
 	for _, r := range mrail.Of(p.conn) {
 		stats.Rails = append(stats.Rails, RailStats{
-			Provider: r.Provider, Local: r.Local, Remote: r.Remote, State: railStates[r.State],
+			Path: r.Provider, Local: r.Local, Remote: r.Remote, State: railStates[r.State],
 			SentBytes: r.Sent, ReceivedBytes: r.Received, MovedBytes: r.Moved, Failures: r.Failures,
 			Speed: r.Speed, RoundTrip: r.RoundTrip,
 		})

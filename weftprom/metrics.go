@@ -52,7 +52,7 @@ var peerState = newFamily("weft_peer_", []string{"peer", "path"}, slices.Concat(
 	{"round_trip_seconds", "The network's round trip, or 0 if it is not measured.", func(p weft.PeerStats) float64 { return p.RoundTrip.Seconds() }},
 }))
 
-var rails = newFamily("weft_rail_", []string{"peer", "provider", "local", "remote"}, []metric[weft.RailStats]{
+var rails = newFamily("weft_rail_", []string{"peer", "path", "local", "remote"}, []metric[weft.RailStats]{
 	{"up", "1 if the rail is in use, and 0 if it is stalled or down.", isUp},
 	{"sent_bytes_total", "Bytes given to the rail.", func(r weft.RailStats) float64 { return float64(r.SentBytes) }},
 	{"received_bytes_total", "Bytes that came by the rail.", func(r weft.RailStats) float64 { return float64(r.ReceivedBytes) }},

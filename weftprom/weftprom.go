@@ -53,7 +53,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		peerTotals.add(s, p.Counts, name, p.Path)
 		peerState.add(s, p, name, p.Path)
 		for _, r := range p.Rails {
-			rails.add(s, r, name, r.Provider, r.Local, r.Remote)
+			rails.add(s, r, name, r.Path, r.Local, r.Remote)
 		}
 	}
 	for _, one := range s {

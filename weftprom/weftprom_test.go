@@ -75,7 +75,7 @@ func TestPeersThatGiveOneAddressShareASeries(t *testing.T) {
 	server, peer := served(t)
 	scrape(t, weftprom.NewCollector(server, weftprom.Config{Peers: true}),
 		`weft_peer_received_messages_total{path="ofi_mrail",peer="`+peer.Addr()+`"} 2`,
-		`weft_rail_up{local="127.0.0.1",peer="`+peer.Addr()+`",provider="tcp",remote="127.0.0.1"} 2`)
+		`weft_rail_up{local="127.0.0.1",path="tcp",peer="`+peer.Addr()+`",remote="127.0.0.1"} 2`)
 }
 
 func TestEveryMetricIsWellNamedAndDocumented(t *testing.T) {
