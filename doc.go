@@ -2,6 +2,20 @@
 // other's memory. An [Endpoint] reaches each [Peer] by the fastest path: shared
 // memory on its own host, and TCP elsewhere.
 //
+// Both sides [Open] an endpoint. One passes its [Endpoint.Addr] to the other, by
+// any means, and that one calls [Endpoint.Connect]. There is no accept: a server
+// calls [Endpoint.Recv], and answers the [Status.From] of each message.
+//
+//   - Messages: [Peer.Send] and [Peer.Recv]. [Endpoint.Probe] is for one of unknown
+//     length, and [Endpoint.Exchange] for several at once.
+//   - Remote memory: the owner calls [Endpoint.Expose] or [Endpoint.Alloc], and
+//     sends the [Key]. Peers then use [Peer.Read], [Peer.Write] and [Peer.FetchAdd].
+//   - Jobs: [Join] gives each process of a job a [Group], for [Allreduce] and the
+//     other collectives.
+//
+// An endpoint listens on loopback until its [Config] has an Address and a Secret.
+// Close it before the process exits, or its last messages may be lost.
+//
 // Calls block, and end when their context does. These rules hold for all of them:
 //
 //   - Every method is safe from any goroutine. When a call returns, for any
@@ -16,4 +30,7 @@
 //
 // Package [github.com/weft/weft/ofi] has libfabric's object model, with
 // posted operations and completion queues, over the same engine.
+// Package [github.com/weft/weft/weftnet] gives a net.Conn, and
+// [github.com/weft/weft/hmem] names a GPU's memory. Importing
+// [github.com/weft/weft/provider/verbs] adds RDMA.
 package weft

@@ -24,7 +24,7 @@ var (
 )
 
 // Error is the type of this package's errors. It has the operation, the peer,
-// libfabric's code and the cause.
+// libfabric's code and the cause, as Op, Peer, Code and Err.
 type Error = ofi.Error
 
 var (

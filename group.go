@@ -55,8 +55,11 @@ type job struct {
 	open     atomic.Int64
 }
 
-// RankError is why a group's call failed. Its Rank died, gave up, or disagreed
-// with another rank, and may be this one. Its Err says which.
+// RankError is why a group's call failed. [errors.As] finds it as a *RankError,
+// which has two fields:
+//
+//	Rank int   // it died, gave up, or disagreed with another; it may be this one
+//	Err  error // says which
 type RankError = collective.Failure
 
 // The kinds of failure that only groups have, for [errors.Is].

@@ -2,6 +2,7 @@ package ofi_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 
@@ -66,4 +67,46 @@ func Example() {
 	// Output:
 	// hello, tag 7
 	// 40 became 42
+}
+
+// When nothing matches, the error says which hint each provider fails.
+func ExampleGetInfo() {
+	hints := &ofi.Info{Caps: ofi.CapTagged | ofi.CapRMA, EP: ofi.EPAttr{Type: ofi.EPRDM}}
+	hints.Fabric.ProvName = "tcp"
+	info := must(ofi.GetInfo("127.0.0.1", "", ofi.FlagSource, hints))[0]
+	fmt.Println(info.Fabric.ProvName, info.EP.Type, info.SrcAddr)
+
+	hints.Tx.InjectSize = 1 << 30
+	_, err := ofi.GetInfo("127.0.0.1", "", ofi.FlagSource, hints)
+	fmt.Println(errors.Is(err, ofi.ENODATA))
+	// Output:
+	// tcp FI_EP_RDM 127.0.0.1:0
+	// true
+}
+
+// A failure keeps its place in the queue, and is taken with ReadErr.
+func ExampleCQ_ReadErr() {
+	hints := &ofi.Info{Caps: ofi.CapMsg, EP: ofi.EPAttr{Type: ofi.EPRDM}}
+	info := must(ofi.GetInfo("127.0.0.1", "", ofi.FlagSource, hints))[0]
+	fabric := must(ofi.OpenFabric(info))
+	defer fabric.Close()
+	domain := must(fabric.OpenDomain(info))
+	defer domain.Close()
+	av := must(domain.OpenAV(ofi.AVAttr{}))
+	defer av.Close()
+	cq := must(domain.OpenCQ(ofi.CQAttr{}))
+	defer cq.Close()
+	ep := must(domain.OpenEndpoint(info))
+	defer ep.Close()
+	check(ep.BindAV(av))
+	check(ep.BindCQ(cq, ofi.FlagTransmit|ofi.FlagRecv))
+	check(ep.Enable())
+
+	check(ep.Recv(make([]byte, 3), ofi.AddrUnspec, 7))
+	check(ep.Inject([]byte("hello"), must(av.Insert(ep.Name()))))
+	if _, err := cq.SRead(context.Background(), make([]ofi.CQEntry, 8)); errors.Is(err, ofi.EAVAIL) {
+		failed := must(cq.ReadErr())
+		fmt.Println(failed.Context, failed.Overflow, errors.Is(failed.Err, ofi.ETRUNC))
+	}
+	// Output: 7 2 true
 }
