@@ -13,8 +13,6 @@ import (
 	"github.com/spf13/cobra"
 )
 
-const version = "0.1.0"
-
 // subcommands make the subcommands. Each file adds its own, from init.
 var subcommands []func() *cobra.Command
 
@@ -71,7 +69,7 @@ func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:     "weft",
 		Short:   "Inspect, test and measure the fabrics of this host",
-		Version: version,
+		Version: fullVersion(),
 		Example: `  weft pingpong --local      exchange messages between two processes
   weft info                  list the providers and interfaces
   weft doctor                find what this host lacks

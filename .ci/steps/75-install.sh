@@ -1,0 +1,3 @@
+# Weft installs from outside the checkout. The plug-in's step has warmed the build cache.
+apt_install git libfabric-dev libfabric-bin
+.ci/check-install
