@@ -27,10 +27,12 @@ const (
 type cable struct {
 	rate  float64 // bytes a second
 	delay time.Duration
+	late  time.Duration // how long a rail that has been answered takes to join
 
-	mu      sync.Mutex
-	silent  time.Time // since when; zero if it works
-	sockets []*socket
+	mu       sync.Mutex
+	silent   time.Time // since when; zero if it works
+	refusing bool      // a firewall turns dials away
+	sockets  []*socket
 }
 
 type segment struct {
@@ -304,7 +306,7 @@ func connect(t *testing.T, seed uint64, cables ...*cable) (dialler, listener *pr
 					return Rail{}, ctx.Err()
 				}
 				c.change(func() {
-					if c.silent.IsZero() {
+					if gone = c.refusing; c.silent.IsZero() {
 						here, there = c.connect()
 					}
 				})
@@ -312,10 +314,14 @@ func connect(t *testing.T, seed uint64, cables ...*cable) (dialler, listener *pr
 					sleep(ctx, 100*ms)
 				}
 			}
-			if to.do(func() { gone = to.gone }); gone {
+			if to.do(func() { gone = gone || to.gone }); gone {
 				return Rail{}, ErrGone
 			}
-			to.Join(Rail{Conn: there, Slot: slot})
+			if join := func() { to.Join(Rail{Conn: there, Slot: slot}) }; c.late > 0 {
+				time.AfterFunc(c.late, join)
+			} else {
+				join()
+			}
 			return Rail{Conn: here, Slot: slot}, nil
 		}
 	}

@@ -131,10 +131,15 @@ func (p *pipe) fail(r *rail, err error) {
 	switch {
 	case errors.Is(err, fault.Protocol):
 		p.end(err)
-	case p.bare() && (p.in.finished || silent(err)):
+	case !p.bare():
+	case silent(err), p.in.whole():
 		p.end(err) // a rail that timed out has used up the peer's time already
-	case p.bare():
-		p.await()
+	case p.in.finished: // the rest may be on a rail that is about to join
+		p.await(grace, nil)
+	case len(p.cfg.Routes) == 0:
+		p.await(grace, p.cfg.Rescue)
+	default:
+		p.await(p.cfg.Timeout, nil)
 	}
 	if p.ended == nil && !p.in.finished {
 		p.mend(r.slot)
@@ -150,17 +155,14 @@ func silent(err error) bool {
 		func(kind error) bool { return errors.Is(err, kind) })
 }
 
-// await ends the link unless a rail joins in time.
-func (p *pipe) await() {
-	patience, joins := p.cfg.Timeout, p.joins
-	if len(p.cfg.Routes) == 0 {
-		patience = min(patience, grace)
-	}
+// await ends the link unless a rail joins in time. rescue may be nil.
+func (p *pipe) await(patience time.Duration, rescue func(context.Context) (Rail, error)) {
+	joins := p.joins
 	go func() {
-		ctx, cancel := context.WithTimeout(p.ctx, patience)
+		ctx, cancel := context.WithTimeout(p.ctx, min(patience, p.cfg.Timeout))
 		defer cancel()
-		if p.cfg.Rescue != nil && sleep(ctx, rescueAfter) && p.stillBare(joins) {
-			if r, err := p.cfg.Rescue(ctx); err == nil {
+		if rescue != nil && sleep(ctx, rescueAfter) && p.stillBare(joins) {
+			if r, err := rescue(ctx); err == nil {
 				p.join(r)
 			}
 		}
@@ -194,8 +196,7 @@ func (p *pipe) mend(s *slot) {
 	if s.dial == nil || s.mending {
 		return
 	}
-	s.mending = true
-	proven := s.Failures > 0 // a route that never worked may be refused by a firewall
+	s.mending, s.failure = true, nil
 	go func() {
 		for pause := firstPause; ; pause = min(2*pause, lastPause) {
 			ctx, cancel := context.WithTimeout(p.ctx, attempt)
@@ -207,13 +208,28 @@ func (p *pipe) mend(s *slot) {
 			}
 			p.giveUp(func() bool {
 				s.failure = err
-				return proven && errors.Is(err, ErrGone) && p.bare()
+				return s.refused() && p.bare() && p.refusedEverywhere()
 			})
 			if !sleep(p.ctx, pause) {
 				return
 			}
 		}
 	}()
+}
+
+// refused reports whether a route that once worked says that the peer is gone.
+func (s *slot) refused() bool { return s.Failures > 0 && errors.Is(s.failure, ErrGone) }
+
+// refusedEverywhere reports whether all such routes agree. One alone may have met
+// a firewall, so the others get as long as the listener will wait.
+func (p *pipe) refusedEverywhere() bool {
+	for _, s := range p.slots[:len(p.cfg.Routes)] {
+		if s.Failures > 0 && !s.refused() {
+			p.await(grace, nil)
+			return false
+		}
+	}
+	return true
 }
 
 // sleep reports whether d passed before ctx ended.

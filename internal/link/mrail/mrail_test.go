@@ -168,6 +168,51 @@ func TestACloseIsNotTakenForAReset(t *testing.T) {
 	})
 }
 
+func TestAGoodbyeThatOvertakesARailLosesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b := connect(t, 1, &cable{rate: 1e9, delay: ms / 10, late: 100 * ms}, &cable{rate: 1e9, delay: 5 * ms})
+		a.do(func() { a.toSend = 100 })
+		for drained := false; !drained; time.Sleep(ms) {
+			a.do(func() { drained = a.sent == a.toSend && a.Drained() })
+		}
+		a.stop()
+		if _, err := outcome(b); !errors.Is(err, io.EOF) || b.got != 100 {
+			t.Errorf("%v after %d bytes", err, b.got)
+		}
+	})
+}
+
+func TestOneRefusedRouteIsNotTakenForADeath(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := []*cable{{rate: 1e7, delay: ms / 10}, {rate: 1e7, delay: 2 * ms}}
+		a, b := connect(t, 1, c...)
+		a.do(func() { a.toSend = 5 << 20 })
+		time.Sleep(100 * ms)
+		c[0].change(func() { c[0].refusing = true })
+		c[0].reset()
+		c[1].reset()
+		if _, err := outcome(a); err != nil || b.received() != 5<<20 {
+			t.Errorf("%v after %d bytes", err, b.received())
+		}
+	})
+}
+
+func TestAKilledPeerIsReportedWithinASecondThoughARouteIsDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := cables(1e7, 1e7)
+		a, b := connect(t, 1, c...)
+		time.Sleep(time.Second)
+		c[0].cut()
+		time.Sleep(2 * timeout)
+		b.do(func() { b.gone = true })
+		defer b.Close()
+		c[1].reset()
+		if took, err := outcome(a); took >= time.Second || !errors.Is(err, syscall.ECONNRESET) {
+			t.Errorf("%v after %v", err, took)
+		}
+	})
+}
+
 func TestNothingIsLostOrRepeatedUnderAnyFaults(t *testing.T) {
 	if faults(t, 0, 4); !testing.Short() {
 		faults(t, 4, 40)

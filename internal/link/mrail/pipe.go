@@ -103,7 +103,7 @@ func (p *pipe) Read(a, b []byte) (int, error) {
 			r.ackAt = 0
 		}
 	}
-	if p.in.finished && p.in.received >= p.in.end {
+	if p.in.whole() {
 		p.end(io.EOF)
 	}
 	if p.ended == nil {

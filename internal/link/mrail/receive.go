@@ -82,6 +82,9 @@ func (in *inbound) filled(offset uint64, n int, where place) {
 
 func (in *inbound) waiting() bool { return in.read < in.received }
 
+// whole reports whether the peer has said goodbye, and all before that has arrived.
+func (in *inbound) whole() bool { return in.finished && in.received >= in.end }
+
 // drain copies kept bytes to the caller.
 func (in *inbound) drain() {
 	for in.waiting() && len(in.dst) > 0 {
