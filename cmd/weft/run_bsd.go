@@ -6,4 +6,4 @@ package main
 
 func adoptOrphans() {}
 
-func killChildren() bool { return false }
+func children() []int { return nil }

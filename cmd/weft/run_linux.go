@@ -10,11 +10,11 @@ import (
 )
 
 // adoptOrphans makes this process the parent of any descendant that loses its
-// own, so that not even a daemon escapes killChildren.
+// own, so that not even a daemon escapes.
 func adoptOrphans() { _ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) }
 
-// killChildren kills this process's children, and reports whether it has any.
-func killChildren() (found bool) {
+// children returns the ids of this process's children.
+func children() (pids []int) {
 	self := strconv.Itoa(os.Getpid())
 	stats, _ := filepath.Glob("/proc/[0-9]*/stat")
 	for _, path := range stats {
@@ -23,8 +23,8 @@ func killChildren() (found bool) {
 		fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
 		if len(fields) > 1 && string(fields[1]) == self {
 			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
-			found = unix.Kill(pid, unix.SIGKILL) == nil || found
+			pids = append(pids, pid)
 		}
 	}
-	return found
+	return pids
 }

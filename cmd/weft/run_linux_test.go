@@ -99,6 +99,19 @@ func TestRunLeavesNoProcessBehind(t *testing.T) {
 	}
 }
 
+// A shell makes the reader of "> >(tee log)" a child of the command.
+func TestRunSparesChildrenThatItDidNotStart(t *testing.T) {
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	cmd := program(t, "sh", "-c", `mkfifo pipe; tail -n 1 <pipe & exec "$0" run -n 1 seq 100000 >pipe`, self)
+	cmd.Dir = t.TempDir()
+	if got := begin(t, cmd)().ok(t); got != "[0] 100000\n" {
+		t.Errorf("the reader gave %q", got)
+	}
+}
+
 func TestPerfRunsEveryCollectiveWithItsDataChecked(t *testing.T) {
 	for _, test := range collectiveTests {
 		args := []string{"perf", test.name, "-n", "3", "-I", "4", "--json"}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"syscall"
 )
 
@@ -22,11 +23,15 @@ var forwarded = []os.Signal{
 type family struct {
 	group int
 	guard *exec.Cmd // nil where there is no shell
+	// strangers were children before the job began, as a shell makes the reader
+	// of "> >(tee log)".
+	strangers []int
 }
 
 const guardScript = `trap '' INT TERM HUP QUIT USR1 USR2 TSTP; echo; read line; kill -s KILL 0`
 
 func newFamily() (*family, error) {
+	f := &family{strangers: children()}
 	adoptOrphans()
 	guard := exec.Command("/bin/sh", "-c", guardScript)
 	guard.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -34,7 +39,7 @@ func newFamily() (*family, error) {
 	ready, err := guard.StdoutPipe()
 	if err = errors.Join(lifelineErr, err); err == nil {
 		if err = guard.Start(); errors.Is(err, os.ErrNotExist) {
-			return new(family), nil
+			return f, nil
 		}
 	}
 	if err == nil {
@@ -43,7 +48,8 @@ func newFamily() (*family, error) {
 	if err != nil {
 		return nil, fmt.Errorf("starting the process that cleans up after the ranks: %w", err)
 	}
-	return &family{group: guard.Process.Pid, guard: guard}, nil
+	f.group, f.guard = guard.Process.Pid, guard
+	return f, nil
 }
 
 func (f *family) start(cmd *exec.Cmd) error {
@@ -63,8 +69,17 @@ func (f *family) signal(s os.Signal) {
 	case syscall.SIGTSTP:
 		_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
 	case os.Kill:
-		killChildren() // those that left the group
+		f.killChildren() // those that left the group
 	}
+}
+
+// killChildren kills the job's processes whose parent is this one, and reports
+// whether there are any.
+func (f *family) killChildren() (found bool) {
+	for _, pid := range children() {
+		found = !slices.Contains(f.strangers, pid) && syscall.Kill(pid, syscall.SIGKILL) == nil || found
+	}
+	return found
 }
 
 // end follows the last wait for a rank.
@@ -72,7 +87,7 @@ func (f *family) end() {
 	if f.guard != nil {
 		_ = f.guard.Wait() // it was killed
 	}
-	for killChildren() {
+	for f.killChildren() {
 		_, _ = syscall.Wait4(-1, nil, 0, nil)
 	}
 }
