@@ -235,6 +235,18 @@ func TestARankThatClosesIsLeftOut(t *testing.T) {
 	})
 }
 
+func TestClosingTheEndpointEndsACall(t *testing.T) {
+	for pause := range 10 {
+		groups := joinAll(t, 2, weft.JoinConfig{})
+		time.AfterFunc(time.Duration(pause)*time.Millisecond, func() { groups[0].Endpoint().Close() })
+		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+		if err := weft.Barrier(ctx, groups[0]); blames(err, weft.ErrClosed, 0) != nil {
+			t.Error(blames(err, weft.ErrClosed, 0))
+		}
+		cancel()
+	}
+}
+
 func TestRanksThatDisagreeGetAnError(t *testing.T) {
 	type oddCall func(ctx context.Context, g *weft.Group, odd int) error // odd is 1 on one rank
 	allreduce := func(counts ...int) oddCall {

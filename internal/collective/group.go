@@ -190,12 +190,23 @@ func (g *Group) Run() {
 		case l == nil || l.call == nil:
 		case l.failure == nil:
 			l.advance()
+		case l.skipped:
+			g.watch()
 		case g.vanished != nil && errors.Is(l.failure, fault.PeerLost):
 			g.Fail(g.vanished)
 		default:
 			g.Fail(l.failure)
 		}
 	}
+}
+
+// blame returns the failure of a transfer with a rank, which is this rank's own
+// if it has closed the endpoint.
+func (g *Group) blame(rank int, err error) *Failure {
+	if errors.Is(err, fault.Closed) && !errors.Is(err, fault.PeerLost) {
+		rank = g.layout.Rank
+	}
+	return &Failure{rank, err}
 }
 
 // Fail ends every call of this rank, now and later, and tells the other ranks.
@@ -315,10 +326,10 @@ func (g *Group) onNote(op *engine.Op) {
 	switch {
 	case err != nil:
 		if m.gone = err; g.vanished == nil {
-			g.vanished = &Failure{rank, err}
+			g.vanished = g.blame(rank, err)
 		}
 		if !errors.Is(err, fault.PeerLost) {
-			g.Fail(&Failure{rank, err})
+			g.Fail(g.blame(rank, err))
 		}
 	case n.kind == noteProbe && !g.told:
 		g.lane(n.lane).onProbe(rank, n.probe)

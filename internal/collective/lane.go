@@ -41,6 +41,9 @@ type lane struct {
 	settled int          // all transfers before this one have ended
 	failure *Failure     // of a transfer
 	running bool
+	// skipped says that failure is a piece out of turn: its sender has stopped, and
+	// taken an earlier one back. The note that says why is on its way.
+	skipped bool
 
 	stall
 	plans   plans
@@ -185,7 +188,7 @@ func (l *lane) post(kind engine.Kind, rank int, s schedule.Span) {
 	g := l.group
 	m := &g.members[rank]
 	if m.gone != nil && (kind == engine.Send || g.queue.Peek(wire.Collective, m.peer, l.tag, 0) == nil) {
-		l.failure = &Failure{rank, m.gone}
+		l.failure = g.blame(rank, m.gone)
 		return
 	}
 	expected := l.signature
@@ -232,11 +235,12 @@ func (l *lane) Complete(op *engine.Op) {
 func (l *lane) diagnose(op *engine.Op) *Failure {
 	rank := int(op.Key)
 	if op.Err != nil && !errors.Is(op.Err, fault.Truncated) {
-		return &Failure{rank, op.Err}
+		return l.group.blame(rank, op.Err)
 	}
 	f := l.group.mismatch(rank, signature(op.Context), signature(op.Data))
 	if op.Data == op.Context {
 		f.Err = fmt.Errorf("%w: it sent %d bytes for a block of %d", f.Err, op.Len, len(op.Buffer.Bytes))
+		l.skipped = l.call.bytes > 0 // the signature then covers every length
 	}
 	return f
 }
@@ -266,7 +270,7 @@ func (l *lane) abort(cause error) {
 			op.Cancel(fault.Canceled)
 		}
 	}
-	l.running, l.failure, l.steps, l.then, l.moved = false, nil, nil, nil, 0
+	l.running, l.skipped, l.failure, l.steps, l.then, l.moved = false, false, nil, nil, nil, 0
 	for l.call != nil {
 		l.end(cause)
 	}

@@ -190,12 +190,16 @@ func TestRandomFailuresEndInAgreement(t *testing.T) {
 	}
 }
 
+// In this run a rank takes a long piece back, so that the short one after it lands
+// in its place, before the receiver has heard who stopped the group.
+func TestAPieceThatIsTakenBackIsNoDisagreement(t *testing.T) { simulateFailures(t, 1624) }
+
 func simulateFailures(t *testing.T, seed uint64) {
 	c := &cluster{World: enginetest.NewWorld(seed), t: t}
 	size, rows := 2+c.Rand.IntN(6), ""
 	for _, kind := range reference.Kinds() {
 		names := schedule.Algorithms(kind)
-		rows += fmt.Sprintf("%v * * %s 4k;", kind, names[c.Rand.IntN(len(names))])
+		rows += fmt.Sprintf("%v * * %s %dk;", kind, names[c.Rand.IntN(len(names))], []int{4, 17, 70}[seed%3])
 	}
 	var everyone, places []int
 	for rank := range size {

@@ -55,10 +55,12 @@ func (g *Group) tick() {
 			l.seen, l.ticks = now, 0
 			continue
 		}
-		l.ticks++
-		if g.vanished != nil && l.ticks >= graceTicks {
+		switch l.ticks++; {
+		case g.vanished != nil && l.ticks >= graceTicks:
 			g.Fail(g.vanished)
-		} else if l.ticks == 1 && l.settled < len(l.ops) {
+		case l.skipped && l.ticks >= graceTicks:
+			g.Fail(l.failure)
+		case l.ticks == 1 && l.settled < len(l.ops):
 			g.send(int(l.ops[l.settled].Key), note{kind: noteProbe, lane: l.index, probe: probe{l.done, l.signature}}.bytes())
 		}
 	}
