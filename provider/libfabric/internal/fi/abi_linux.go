@@ -14,17 +14,11 @@ type info struct {
 	addrFormat uint32
 	srcLen, _  uintptr
 	src        *byte
-	_, _       uintptr
-	tx         *txAttr
+	_, _, _    uintptr
 	rx         *rxAttr
 	ep         *epAttr
 	domain     *domainAttr
 	fabric     *fabricAttr
-}
-
-type txAttr struct {
-	_          [5]uint64
-	injectSize uint64
 }
 
 type rxAttr struct {
@@ -116,13 +110,12 @@ var (
 	fiCQRead    = method{"fi_cq_read", 1, 1}
 	fiCQReadErr = method{"fi_cq_readerr", 1, 3}
 
+	fiCancel  = method{"fi_cancel", 1, 1}
 	fiGetName = method{"fi_getname", 2, 2}
 	fiRecv    = method{"fi_recv", 3, 1}
 	fiSend    = method{"fi_send", 3, 4}
-	fiInject  = method{"fi_inject", 3, 7}
 	fiTRecv   = method{"fi_trecv", 5, 1}
 	fiTSend   = method{"fi_tsend", 5, 4}
-	fiTInject = method{"fi_tinject", 5, 7}
 )
 
 const (

@@ -35,8 +35,8 @@ func TestLayoutsAndConstantsMatchTheHeaders(t *testing.T) {
 	)
 	for field, offset := range map[string]uintptr{
 		"fi_info, mode": unsafe.Offsetof(i.mode), "fi_info, addr_format": unsafe.Offsetof(i.addrFormat), "fi_info, src_addr": unsafe.Offsetof(i.src),
-		"fi_info, tx_attr": unsafe.Offsetof(i.tx), "fi_info, fabric_attr": unsafe.Offsetof(i.fabric),
-		"fi_tx_attr, inject_size": unsafe.Offsetof(i.tx.injectSize), "fi_rx_attr, size": unsafe.Offsetof(i.rx.size),
+		"fi_info, rx_attr": unsafe.Offsetof(i.rx), "fi_info, fabric_attr": unsafe.Offsetof(i.fabric),
+		"fi_rx_attr, size":         unsafe.Offsetof(i.rx.size),
 		"fi_ep_attr, max_msg_size": unsafe.Offsetof(i.ep.maxMsgSize), "fi_ep_attr, msg_prefix_size": unsafe.Offsetof(i.ep.prefixSize),
 		"fi_domain_attr, threading": unsafe.Offsetof(d.threading), "fi_domain_attr, data_progress": unsafe.Offsetof(d.dataProgress),
 		"fi_domain_attr, resource_mgmt": unsafe.Offsetof(d.resourceManagement), "fi_domain_attr, mr_mode": unsafe.Offsetof(d.regModes),

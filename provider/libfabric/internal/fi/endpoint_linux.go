@@ -16,8 +16,8 @@ const (
 	MaxPacket = 64 << 10
 )
 
-// MaxName bounds the name of an endpoint.
-const MaxName = 512
+// MaxName bounds the name of an endpoint. The longest known is 1,024 bytes, on ucx.
+const MaxName = 4096
 
 // Endpoint is an FI_EP_RDM endpoint with all that it needs. Its calls never overlap.
 type Endpoint struct {
@@ -26,7 +26,7 @@ type Endpoint struct {
 	PacketSize int
 
 	fabric, domain, av, cq, ep *object
-	prefix, injectSize         int
+	prefix                     int
 	pool
 	queue
 }
@@ -37,15 +37,15 @@ type Address uintptr
 // Open opens an endpoint that keeps that many receives posted.
 func Open(o *Offer, receives int) (*Endpoint, error) {
 	i := o.info
-	e := &Endpoint{Offer: o, PacketSize: int(min(i.ep.maxMsgSize, MaxPacket)), injectSize: int(min(i.tx.injectSize, MaxPacket))}
+	e := &Endpoint{Offer: o, PacketSize: int(min(i.ep.maxMsgSize, MaxPacket))}
 	if i.mode&modePrefix != 0 {
 		e.prefix = int(i.ep.prefixSize)
 	}
 	if e.PacketSize < MinPacket {
 		return nil, fmt.Errorf("its messages hold %d bytes, and the link needs %d", e.PacketSize, MinPacket)
 	}
-	if e.recv, e.send, e.inject = fiRecv, fiSend, fiInject; o.tagged {
-		e.recv, e.send, e.inject = fiTRecv, fiTSend, fiTInject
+	if e.recv, e.send = fiRecv, fiSend; o.tagged {
+		e.recv, e.send = fiTRecv, fiTSend
 	}
 	err := e.open()
 	if err == nil {
@@ -121,6 +121,7 @@ func (e *Endpoint) Remove(a Address) {
 // Close frees the endpoint, and its Buffers.
 func (e *Endpoint) Close() {
 	defer keepSignals()()
+	e.withdraw()
 	var order []*object
 	for _, s := range e.slabs {
 		order = append(order, s.region)

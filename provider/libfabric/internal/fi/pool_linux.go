@@ -24,8 +24,17 @@ type Buffer struct {
 	context    *context
 	start      uintptr // of the provider's prefix, which Bytes follows
 	descriptor uintptr
-	sending    bool
+	state      state
 }
+
+// state is whether the provider has a Buffer.
+type state uint8
+
+const (
+	held state = iota
+	posted
+	sending
+)
 
 // Sender learns of the end of a send.
 type Sender interface{ Sent(error) }
@@ -63,7 +72,7 @@ func (e *Endpoint) Take() (*Buffer, error) {
 
 // Release takes a Buffer back.
 func (e *Endpoint) Release(b *Buffer) {
-	b.Done, b.sending = nil, false
+	b.Done, b.state = nil, held
 	e.free = append(e.free, b)
 }
 

@@ -15,11 +15,11 @@ var ErrBusy = errors.New("the provider is busy")
 
 // queue is the state of the data path, which allocates nothing.
 type queue struct {
-	recv, send, inject method
-	posted, wanted     int
-	args               [8]uintptr
-	entries            [16]entry
-	arrivals           [16]Arrival
+	recv, send     method
+	posted, wanted int
+	args           [8]uintptr
+	entries        [16]entry
+	arrivals       [16]Arrival
 }
 
 // Arrival is a packet of Len bytes. Its Buffer is the caller's, until Release.
@@ -45,26 +45,21 @@ func failure(m method, result int) error {
 }
 
 // Send sends the first n bytes of b, which it takes back whatever happens. If it
-// returns no error, b.Done is told of the end, perhaps before it returns.
+// returns no error, a later Poll tells b.Done of the end. It never injects: on ucx
+// that waits for the peer, which may be asleep or dead.
 func (e *Endpoint) Send(b *Buffer, n int, to Address) error {
-	length := uintptr(e.prefix + n)
-	m, result := e.send, 0
-	switch {
-	case n <= e.injectSize:
-		m = e.inject
-		result = e.invoke(e.ep, m, b.start, length, uintptr(to), 0) // the last is a tag, or ignored
-	case e.Offer.tagged:
-		result = e.invoke(e.ep, m, b.start, length, b.descriptor, uintptr(to), 0, uintptr(unsafe.Pointer(b.context)))
-	default:
-		result = e.invoke(e.ep, m, b.start, length, b.descriptor, uintptr(to), uintptr(unsafe.Pointer(b.context)))
+	length, context := uintptr(e.prefix+n), uintptr(unsafe.Pointer(b.context))
+	var result int
+	if e.Offer.tagged {
+		result = e.invoke(e.ep, e.send, b.start, length, b.descriptor, uintptr(to), 0, context)
+	} else {
+		result = e.invoke(e.ep, e.send, b.start, length, b.descriptor, uintptr(to), context)
 	}
 	if result < 0 {
 		e.Release(b)
-		return failure(m, result)
+		return failure(e.send, result)
 	}
-	if b.sending = true; n <= e.injectSize {
-		e.sent(b, nil)
-	}
+	b.state = sending
 	return nil
 }
 
@@ -111,6 +106,7 @@ func (e *Endpoint) postOne() error {
 		e.Release(b)
 		return failure(e.recv, result)
 	}
+	b.state = posted
 	return nil
 }
 
@@ -133,30 +129,41 @@ func (e *Endpoint) Poll() (arrivals []Arrival, moved bool, err error) {
 	arrivals = e.arrivals[:0]
 	for i := range e.entries[:n] {
 		c := &e.entries[i]
-		if c.context == nil { // of an inject
-			continue
-		}
-		if b := e.buffers[c.context.index]; b.sending {
+		if b := e.buffers[c.context.index]; b.state == sending {
 			e.sent(b, nil)
 		} else {
 			e.posted--
+			b.state = held
 			arrivals = append(arrivals, Arrival{b, min(max(int(c.length)-e.prefix, 0), e.PacketSize)})
 		}
 	}
 	return arrivals, true, nil
 }
 
-// readError takes a failed operation. That of a receive or an inject names no
-// peer, which learns of its loss by other means.
+// readError takes a failed operation. That of a receive names no peer, so its
+// sender learns of the loss by other means.
 func (e *Endpoint) readError() {
 	var c errorEntry
 	if e.cq.call(fiCQReadErr, uintptr(unsafe.Pointer(&c)), 0) != nil || c.context == nil {
 		return
 	}
-	if b := e.buffers[c.context.index]; b.sending {
+	if b := e.buffers[c.context.index]; b.state == sending {
 		e.sent(b, fmt.Errorf("%s: %w (the provider's own code is %d)", e.send.name, Errno(max(c.code, -c.code)), c.providerCode))
 	} else {
 		e.posted--
 		e.Release(b)
+	}
+}
+
+// withdraw cancels the receives, which some providers would leak.
+func (e *Endpoint) withdraw() {
+	e.wanted = 0
+	for _, b := range e.buffers {
+		if b.Done = nil; b.state == posted {
+			e.invoke(e.ep, fiCancel, uintptr(unsafe.Pointer(b.context)))
+		}
+	}
+	for moved := true; moved && e.posted > 0; {
+		_, moved, _ = e.Poll()
 	}
 }

@@ -19,7 +19,6 @@ import (
 	"github.com/weft/weft/internal/link"
 	"github.com/weft/weft/internal/link/linktest"
 	"github.com/weft/weft/internal/testenv"
-	"github.com/weft/weft/provider/libfabric/internal/fi"
 	"github.com/weft/weft/provider/libfabric/internal/fitest"
 )
 
@@ -44,8 +43,9 @@ func twoPorts(t *testing.T, provider string) (ports [2]*Port) {
 		ports[i] = must(Open(new(*offer)))
 		t.Cleanup(ports[i].Release)
 	}
-	// libfabric 2.6's shm loses large messages between two endpoints of one process.
-	if provider == "shm" && !strings.HasPrefix(must(fi.Version()), "1.") {
+	// Two of shm's endpoints in one process use each other's memory after one has
+	// closed, and in release 2.6 lose messages. A real process has only one.
+	if provider == "shm" {
 		ports[1] = ports[0]
 	}
 	return ports
@@ -85,7 +85,7 @@ func TestLink(t *testing.T) {
 
 func TestLongLinksOfOnePort(t *testing.T) {
 	testenv.Long(t)
-	for _, provider := range fitest.Providers("tcp,shm,sockets") {
+	for _, provider := range fitest.Providers("tcp,sockets") {
 		t.Run(provider, func(t *testing.T) {
 			port := twoPorts(t, provider)[0]
 			runSuite(t, [2]*Port{port, port})
@@ -183,14 +183,13 @@ func TestAPeerThatBreaksTheRulesIsDropped(t *testing.T) {
 	}
 }
 
-// Some address vectors hold 256 peers.
 func TestLongPeersComeAndGo(t *testing.T) {
 	testenv.Long(t)
 	if os.Getenv("WEFT_TEST_LIBFABRIC") != "" {
 		t.Skip("it opens more endpoints than an adapter may have")
 	}
-	ports := twoPorts(t, "shm")
-	for i := range 300 {
+	ports := twoPorts(t, "sockets")
+	for i := range 3 * maxIdleRoutes {
 		ports[1] = must(Open(new(*ports[0].endpoint.Offer)))
 		a, b, err := connect(t, ports, time.Minute)
 		if err != nil {

@@ -5,7 +5,7 @@
 //   - Registration that is local, bound to the endpoint, and by virtual address.
 //   - Messages of 5,000 bytes, a queue of 8 sends, and progress only when polled.
 //   - Sends are read late, and overtake each other.
-//   - No wait objects. With -DTAGGED, tagged messages alone.
+//   - Names of 1,024 bytes, and no wait objects or injects. With -DTAGGED, tagged messages alone.
 //
 // While the variable STRICT_MUTE is set, it loses every message.
 #include <pthread.h>
@@ -25,9 +25,9 @@
 #endif
 #define MODES (FI_CONTEXT2 | FI_MSG_PREFIX | FI_RX_CQ_DATA)
 #define MR_MODES (FI_MR_LOCAL | FI_MR_ENDPOINT | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
-enum { PREFIX = 40, MAX_MSG = 5000, INJECT = 48, SENDS = 8, RECEIVES = 20, ENDPOINTS = 256 };
+enum { PREFIX = 40, MAX_MSG = 5000, SENDS = 8, RECEIVES = 20, ENDPOINTS = 256, NAME_SIZE = 1024 };
 
-struct op { char *buf; size_t len; fi_addr_t to; void *context; char copy[PREFIX + INJECT]; };
+struct op { char *buf; size_t len; fi_addr_t to; void *context; };
 struct cq { struct fid_cq fid; struct ep *ep; int n; struct fi_cq_tagged_entry done[SENDS + RECEIVES]; };
 struct ep { struct fid_ep fid; struct cq *cq; uint64_t name; int enabled, regions, sends, receives, turn; struct op send[SENDS], receive[RECEIVES]; };
 struct mr { struct fid_mr fid; const char *buf; size_t len; struct ep *ep; int enabled; };
@@ -38,15 +38,14 @@ static uint64_t names;
 
 static ssize_t post(struct fid_ep *fid, int sending, const void *buf, size_t len, struct mr *mr, fi_addr_t to, void *context) {
 	struct ep *e = (struct ep *)fid;
-	DEMAND(e->enabled && len >= PREFIX && len - PREFIX <= (context ? MAX_MSG : INJECT));
-	if (context) DEMAND(mr && mr->enabled && mr->ep == e && (char *)buf >= mr->buf && (char *)buf + len <= mr->buf + mr->len);
+	DEMAND(e->enabled && len >= PREFIX && len - PREFIX <= MAX_MSG);
+	DEMAND(mr && mr->enabled && mr->ep == e && (char *)buf >= mr->buf && (char *)buf + len <= mr->buf + mr->len);
 	pthread_mutex_lock(&lock);
 	int *n = sending ? &e->sends : &e->receives, full = *n == (sending ? SENDS : RECEIVES) || *n + e->cq->n >= SENDS + RECEIVES;
 	if (!full) {
 		struct op *op = &(sending ? e->send : e->receive)[(*n)++];
 		*op = (struct op){(char *)buf, len, to, context};
-		if (context) memset(context, 0xc7, sizeof(struct fi_context2)), memset(op->buf, 0xc7, PREFIX);
-		else memcpy(op->copy, buf, len);
+		memset(context, 0xc7, sizeof(struct fi_context2)), memset(op->buf, 0xc7, PREFIX);
 	}
 	pthread_mutex_unlock(&lock);
 	return full ? -FI_EAGAIN : 0;
@@ -55,7 +54,6 @@ static ssize_t post(struct fid_ep *fid, int sending, const void *buf, size_t len
 static int roomy(struct cq *cq) { return cq->n < SENDS + RECEIVES - 1; }
 
 static void complete(struct cq *cq, struct op *op, uint64_t flags, size_t len) {
-	if (!op->context) return;
 	for (size_t i = 0; i < sizeof(struct fi_context2); i++) DEMAND(((unsigned char *)op->context)[i] == 0xc7);
 	cq->done[cq->n++] = (struct fi_cq_tagged_entry){op->context, flags | KIND, len};
 }
@@ -68,7 +66,7 @@ static int deliver(struct ep *e) {
 	if (to) {
 		struct op *r = &to->receive[--to->receives];
 		DEMAND(r->len >= s->len);
-		memcpy(r->buf + PREFIX, (s->context ? s->buf : s->copy) + PREFIX, s->len - PREFIX);
+		memcpy(r->buf + PREFIX, s->buf + PREFIX, s->len - PREFIX);
 		complete(to->cq, r, FI_RECV, s->len);
 	}
 	complete(e->cq, s, FI_SEND, 0);
@@ -90,20 +88,18 @@ static ssize_t cq_read(struct fid_cq *fid, void *out, size_t count) {
 #ifdef TAGGED
 static ssize_t on_recv(struct fid_ep *e, void *buf, size_t len, void *mr, fi_addr_t from, uint64_t tag, uint64_t ignore, void *context) { DEMAND(context && !tag); return post(e, 0, buf, len, mr, 0, context); }
 static ssize_t on_send(struct fid_ep *e, const void *buf, size_t len, void *mr, fi_addr_t to, uint64_t tag, void *context) { DEMAND(context && !tag); return post(e, 1, buf, len, mr, to, context); }
-static ssize_t on_inject(struct fid_ep *e, const void *buf, size_t len, fi_addr_t to, uint64_t tag) { DEMAND(!tag); return post(e, 1, buf, len, NULL, to, NULL); }
-#define TRANSFERS .tagged = NEW(struct fi_ops_tagged, .recv = on_recv, .send = on_send, .inject = on_inject)
+#define TRANSFERS .tagged = NEW(struct fi_ops_tagged, .recv = on_recv, .send = on_send)
 #else
 static ssize_t on_recv(struct fid_ep *e, void *buf, size_t len, void *mr, fi_addr_t from, void *context) { DEMAND(context); return post(e, 0, buf, len, mr, 0, context); }
 static ssize_t on_send(struct fid_ep *e, const void *buf, size_t len, void *mr, fi_addr_t to, void *context) { DEMAND(context); return post(e, 1, buf, len, mr, to, context); }
-static ssize_t on_inject(struct fid_ep *e, const void *buf, size_t len, fi_addr_t to) { return post(e, 1, buf, len, NULL, to, NULL); }
-#define TRANSFERS .msg = NEW(struct fi_ops_msg, .recv = on_recv, .send = on_send, .inject = on_inject)
+#define TRANSFERS .msg = NEW(struct fi_ops_msg, .recv = on_recv, .send = on_send)
 #endif
 
 static int on_close(struct fid *fid) {
 	if (fid->fclass == FI_CLASS_MR) ((struct mr *)fid)->ep->regions--;
 	if (fid->fclass == FI_CLASS_EP) {
 		struct ep *e = (struct ep *)fid;
-		DEMAND(!e->regions);
+		DEMAND(!e->regions && !e->receives);
 		pthread_mutex_lock(&lock);
 		endpoints[e->name] = NULL;
 		pthread_mutex_unlock(&lock);
@@ -130,7 +126,14 @@ static int on_control(struct fid *fid, int command, void *arg) {
 
 static struct fi_ops ops = {.close = on_close, .bind = on_bind, .control = on_control};
 
-static int getname(fid_t fid, void *name, size_t *len) { memcpy(name, &((struct ep *)fid)->name, *len = 8); return 0; }
+static ssize_t cancel(fid_t fid, void *context) {
+	pthread_mutex_lock(&lock);
+	((struct ep *)fid)->receives = 0; // it is asked only at the end, for all
+	pthread_mutex_unlock(&lock);
+	return 0;
+}
+
+static int getname(fid_t fid, void *name, size_t *len) { DEMAND(*len >= NAME_SIZE); memcpy(name, &((struct ep *)fid)->name, 8); *len = NAME_SIZE; return 0; }
 static int av_insert(struct fid_av *av, const void *name, size_t count, fi_addr_t *out, uint64_t flags, void *context) { memcpy(out, name, 8); return *out < ENDPOINTS; }
 static int av_remove(struct fid_av *av, fi_addr_t *addr, size_t count, uint64_t flags) { return -FI_ENOSYS; }
 
@@ -147,7 +150,7 @@ static int cq_open(struct fid_domain *d, struct fi_cq_attr *attr, struct fid_cq 
 }
 
 static int endpoint(struct fid_domain *d, struct fi_info *info, struct fid_ep **out, void *context) {
-	struct ep *e = NEW(struct ep, {{FI_CLASS_EP, NULL, &ops}, .cm = NEW(struct fi_ops_cm, .getname = getname), TRANSFERS});
+	struct ep *e = NEW(struct ep, {{FI_CLASS_EP, NULL, &ops}, .ops = NEW(struct fi_ops_ep, .cancel = cancel), .cm = NEW(struct fi_ops_cm, .getname = getname), TRANSFERS});
 	pthread_mutex_lock(&lock);
 	endpoints[e->name = names++ % ENDPOINTS] = e;
 	pthread_mutex_unlock(&lock);
@@ -178,7 +181,7 @@ static int getinfo(uint32_t version, const char *node, const char *service, uint
 	DEMAND(hints->domain_attr->threading == FI_THREAD_DOMAIN && hints->domain_attr->data_progress == FI_PROGRESS_MANUAL && hints->domain_attr->resource_mgmt == FI_RM_ENABLED);
 	struct fi_info *i = *out = fi_allocinfo();
 	i->caps = KIND, i->mode = MODES;
-	i->tx_attr->inject_size = INJECT, i->tx_attr->size = SENDS, i->rx_attr->size = RECEIVES;
+	i->tx_attr->size = SENDS, i->rx_attr->size = RECEIVES;
 	i->ep_attr->type = FI_EP_RDM, i->ep_attr->max_msg_size = MAX_MSG, i->ep_attr->msg_prefix_size = PREFIX;
 	i->domain_attr->mr_mode = MR_MODES, i->domain_attr->av_type = FI_AV_MAP;
 	i->domain_attr->name = strdup("strict"), i->fabric_attr->name = strdup("strict");
