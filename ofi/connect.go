@@ -101,8 +101,12 @@ func (ep *Endpoint) Accept(data []byte) error {
 	if conn == nil {
 		return errorf(op, EOPBADSTATE, "the request has been answered already")
 	}
+	// The event comes first, or the peer's next request could overtake it. Whoever
+	// acts on it waits for the lock.
+	ep.eq.push(Event{Kind: EventConnected, Endpoint: ep})
 	ep.conn.state = connecting
 	if ep.lane.node.Engine.Attach(conn, request.hello, nil, data); ep.conn.state == connecting {
+		ep.eq.push(Event{Kind: EventShutdown, Endpoint: ep})
 		return errorf(op, ECONNABORTED, "the connection could not be polled")
 	}
 	return nil
@@ -119,7 +123,9 @@ func (ep *Endpoint) adopt(request *connRequest) error {
 func (ep *Endpoint) connected(p *engine.Peer, data []byte) {
 	ep.lane.contactOf(p)
 	ep.conn.state, ep.conn.peer, ep.lane.peers = established, p, []*engine.Peer{p}
-	ep.eq.push(Event{Kind: EventConnected, Endpoint: ep, Data: data})
+	if ep.conn.request == nil {
+		ep.eq.push(Event{Kind: EventConnected, Endpoint: ep, Data: data})
+	}
 }
 
 func (ep *Endpoint) disconnected(p *engine.Peer, err error) {
