@@ -5,6 +5,8 @@ import (
 	"math/rand/v2"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/weft/weft/internal/link"
 	"github.com/weft/weft/internal/mem"
 )
@@ -44,7 +46,15 @@ func idle(c *conn, meanwhile func()) {
 	c.Arm(false)
 }
 
-func trimmed(c *conn) bool {
+// trimmed reports whether c's data area was given back. Where the system ignores
+// MADV_REMOVE, as qemu-user does, it skips the test.
+func trimmed(t *testing.T, c *conn) bool {
+	probe, err := unix.Mmap(-1, 0, unix.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_ANON)
+	check(t, err)
+	defer func() { check(t, unix.Munmap(probe)) }()
+	if probe[0] = 1; unix.Madvise(probe, unix.MADV_REMOVE) == nil && probe[0] != 0 {
+		t.Skip("MADV_REMOVE is ignored here")
+	}
 	pages := wholePages(c.outData[:wideSpan])
 	return c.span == narrowSpan && bytes.Count(pages, []byte{0}) == len(pages)
 }
@@ -59,7 +69,7 @@ func TestAnIdleDataAreaGoesBackToTheKernelOnlyOnceItIsRead(t *testing.T) {
 		if drain(t, b, &got); !bytes.Equal(got.landed, message) {
 			t.Fatal("unread bytes were lost")
 		}
-		if idle(a, func() {}); !trimmed(a) {
+		if idle(a, func() {}); !trimmed(t, a) {
 			t.Fatal("the pages were kept")
 		}
 	}
@@ -68,10 +78,10 @@ func TestAnIdleDataAreaGoesBackToTheKernelOnlyOnceItIsRead(t *testing.T) {
 func TestOnlyRecordsInTheDataAreaKeepIt(t *testing.T) {
 	a, b := pair(t)
 	carry(t, a, b, noise(2*widenAfter))
-	if idle(a, func() { carry(t, a, b, []byte{1}) }); trimmed(a) {
+	if idle(a, func() { carry(t, a, b, []byte{1}) }); trimmed(t, a) {
 		t.Error("an area in use was given back")
 	}
-	if idle(a, func() { a.Post(1, 2, nil) }); !trimmed(a) {
+	if idle(a, func() { a.Post(1, 2, nil) }); !trimmed(t, a) {
 		t.Error("a heartbeat kept the area")
 	}
 }
