@@ -17,7 +17,13 @@ func (p *Peer) Depths() Depths {
 }
 
 // Waiting returns the number of posted receives that have no match yet.
-func (q *Queue) Waiting() int { return q.indexed + q.fresh.len() }
+func (q *Queue) Waiting() int {
+	n := q.fresh.len()
+	for _, count := range q.waiting {
+		n += count
+	}
+	return n
+}
 
 // Budget returns the bound on Held.
 func (e *Engine) Budget() int64 { return e.budget.limit }

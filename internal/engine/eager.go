@@ -105,7 +105,7 @@ func (s *Session) Frame(frame []byte) error {
 	space, tag, payload := wire.ParsePlain(frame)
 	q, n := s.engine.queue, int64(len(payload))
 	granted := s.granted - wire.Overhead - n
-	if granted < s.low || q.indexed != 0 || q.fresh.head == nil {
+	if granted < s.low || q.indexed[space%spaces] != 0 || q.fresh.head == nil {
 		return s.onFrame(frame)
 	}
 	op, p := q.fresh.head.item, s.peer

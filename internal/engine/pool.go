@@ -45,17 +45,12 @@ func (op *Op) Free() {
 func (p *Pool) GetReceive() *Op {
 	op := p.receives
 	if op == nil {
-		return p.newReceive()
+		op = p.Get()
+		op.Kind = Recv
+		return op
 	}
 	p.receives = op.next
 	p.kept--
-	return op
-}
-
-//go:noinline
-func (p *Pool) newReceive() *Op { // apart, so that GetReceive is inlined
-	op := p.Get()
-	op.Kind = Recv
 	return op
 }
 

@@ -15,9 +15,9 @@ import (
 // and keeps wildcards in a chain for each source, so only a wildcard ever passes
 // over an entry.
 type Queue struct {
-	fresh      list[Op] // all younger than those in posted
-	indexed    int
-	kept       int // the unexpected messages
+	fresh      list[Op]    // all younger than those in posted
+	indexed    [spaces]int // the receives in posted, by space
+	kept       int         // the unexpected messages
 	posted     table[Op]
 	unexpected table[Message] // each message is in all four chains that could ask for it
 	waiting    [4]int         // the indexed receives of each shape
@@ -25,6 +25,8 @@ type Queue struct {
 	hook       Hook
 	closed     error
 }
+
+const spaces = wire.Stream + 1
 
 // The bits of a receive's shape.
 const (
@@ -147,7 +149,7 @@ func (q *Queue) chainFor(op *Op) *list[Op] {
 		op.Peer.receives.push(&op.bySource, op)
 	}
 	op.indexed, op.queue = true, q
-	q.indexed++
+	q.indexed[op.Space%spaces]++
 	q.waiting[shape]++
 	return q.posted.at(keyOf(shape, op.Space, op.Peer, op.Tag))
 }
@@ -231,7 +233,7 @@ func (op *Op) unpost() {
 	op.state = idle
 	if op.indexed {
 		op.indexed = false
-		op.queue.indexed--
+		op.queue.indexed[op.Space%spaces]--
 		op.queue.waiting[shapeOf(op.Peer, op.Ignore)]--
 		op.bySource.leave()
 	}
