@@ -45,7 +45,7 @@ func runProgram(source, want string) error {
 
 // packages are those that a fragment may use without importing them.
 var packages = []string{
-	"context", "errors", "fmt", "log", "net", "net/http", "os", "time",
+	"bytes", "context", "errors", "fmt", "log", "net", "net/http", "os", "time",
 	typed.Module, typed.Module + "/ofi", typed.Module + "/weftnet", typed.Module + "/hmem",
 	typed.Module + "/hmem/cuda", typed.Module + "/provider/verbs", typed.Module + "/provider/libfabric",
 }
