@@ -348,8 +348,8 @@ func (c *conn) acknowledged(r link.Keeper) {
 	c.tell(r, control)
 }
 
-// access asks the engine to write or read a segment. The last stands for all
-// in completions and counters.
+// access asks the engine to write or read a segment. The last to end stands for
+// all in completions and counters.
 func (c *conn) access(r link.Keeper, kind wire.Kind, s segment, last bool) {
 	a, cost := wire.Access{Kind: kind, Key: s.key, Address: s.address, Len: s.length}, int64(0)
 	if !last {
@@ -393,8 +393,14 @@ func (c *conn) nextSegment(r link.Keeper) bool {
 func (c *conn) serveRead(r link.Keeper) {
 	var room [maxSegments]part
 	parts := room[:max(c.count, 1)]
+	last := c.count - 1 // to leave the region: short segments are copied at once
 	for i, s := range c.segments[:c.count] {
-		if c.access(r, wire.KindRead, s, i == c.count-1); c.refused(s) {
+		if s.length > wire.MaxInline {
+			last = i
+		}
+	}
+	for i, s := range c.segments[:c.count] {
+		if c.access(r, wire.KindRead, s, i == last); c.refused(s) {
 			return
 		}
 		parts[i] = part{begun: true, owed: true, bytes: slices.Clone(c.read)}

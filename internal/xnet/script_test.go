@@ -32,6 +32,7 @@ type script struct {
 	ended   bool
 	lost    error
 	done    map[*engine.Op]int
+	told    int // of the peer's accesses
 }
 
 const (
@@ -80,7 +81,7 @@ func (s *script) Admit(link.Hello) *engine.Peer      { return s.engine.NewPeer("
 func (s *script) Connected(p *engine.Peer, _ []byte) { s.peer = p }
 func (s *script) Merged(_, _ *engine.Peer)           {}
 func (s *script) Lost(_ *engine.Peer, err error)     { s.lost = err }
-func (s *script) Remote(op *engine.Op)               { op.Free() }
+func (s *script) Remote(op *engine.Op)               { s.told++; op.Free() }
 func (s *script) Complete(op *engine.Op)             { s.done[op]++ }
 
 // run polls until the session would sleep.
@@ -201,6 +202,24 @@ func TestAPeerThatAsksWithoutReadingIsHeldBack(t *testing.T) {
 	writes.open = true
 	if s.run(); s.lost != nil || s.out.Len() != reads*(baseSize+5000) {
 		t.Fatalf("it answered with %d bytes: %v", s.out.Len(), s.lost)
+	}
+}
+
+// The owner may reuse the memory as soon as it hears of the read.
+func TestAReadIsReportedOnlyOnceEverySegmentHasLeft(t *testing.T) {
+	long, short := segment{key: regionKey, length: 30_000}, segment{key: regionKey, length: 8}
+	for _, segments := range [][maxSegments]segment{{long, short, short}, {short, long, short}, {long, short, long}} {
+		s, h := newScript(false), header{op: opRead, count: 3, segments: segments}
+		s.engine.ReportAccesses()
+		writes := &jammed{script: s}
+		s.peer.Conn().(*conn).Pipe = writes
+		if s.arrive(encode(h, nil)); s.told != 0 {
+			t.Errorf("%v: it was reported with its bytes still in the region", segments)
+		}
+		writes.open = true
+		if s.run(); s.told != 1 || s.out.Len() != baseSize+int(h.span()) {
+			t.Errorf("%v: it was reported %d times, and %d bytes left: %v", segments, s.told, s.out.Len(), s.lost)
+		}
 	}
 }
 
