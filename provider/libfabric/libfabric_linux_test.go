@@ -22,6 +22,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/internal/testcert"
 	"github.com/weft/weft/ofi"
 	"github.com/weft/weft/provider/libfabric/internal/fitest"
 )
@@ -209,6 +210,25 @@ func TestAnAbsentProviderSaysWhy(t *testing.T) {
 				t.Errorf("%s: %v", name, err)
 			}
 		}
+	}
+}
+
+func TestWithTLSOnlyAProviderThatStaysOnTheHostIsUsed(t *testing.T) {
+	fitest.Need(t, "tcp")
+	fitest.Need(t, "shm")
+	cfg := weft.Config{Provider: prefix + "tcp", TLS: testcert.Mutual("test"), PeerTimeout: time.Minute}
+	if e, err := weft.Open(cfg); err == nil {
+		e.Close()
+		t.Error("it opened, and would carry plain text")
+	} else if !strings.Contains(err.Error(), "cannot encrypt") {
+		t.Error(err)
+	}
+	cfg.Provider += "," + prefix + "shm"
+	a, b := must(weft.Open(cfg)), must(weft.Open(cfg))
+	defer a.Close()
+	defer b.Close()
+	if path := must(a.Connect(patient(t), b.Addr())).Path(); path != prefix+"shm" {
+		t.Errorf("the path is %s", path)
 	}
 }
 

@@ -108,6 +108,11 @@ func open(n *transport.Node, name, beneath string) (transport.Driver, error) {
 		return nil, fmt.Errorf("%w: %w", transport.ErrUnsuited, err)
 	}
 	d := &driver{node: n, name: name, local: slices.Contains(local, found[0].Core()), offers: found, ports: make(map[*fi.Offer]*port.Port)}
+	// A peer on a loopback port may be at the far end of a tunnel, and a name on the
+	// fabric does not tell.
+	if n.Config().TLS != nil && !d.local {
+		return nil, fmt.Errorf("%w: it cannot encrypt, and TLS is set", transport.ErrUnsuited)
+	}
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	// Opening can take seconds, which would count against the first peer's timeout.
 	// On every interface, only that peer tells which one to open.
