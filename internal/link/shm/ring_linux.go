@@ -40,6 +40,9 @@ const (
 	bytesPerSlot = 4 << 10
 )
 
+// claimSlots divides slotCount. More gains nothing.
+const claimSlots = 8
+
 func (c *conn) Start(func()) link.Traits {
 	return link.Traits{Path: "shm", Fd: c.fd, MaxFrame: maxFrame, Memory: true}
 }
@@ -104,7 +107,26 @@ func (c *conn) Post(first, second uint64, payload []byte) bool {
 	if c.publish(s, headerOf(c.written+1, n, inlineFrame)) {
 		c.ring()
 	}
+	if c.written%claimSlots == 0 && c.written-c.answered > 1 {
+		c.claimAhead()
+	}
 	return true
+}
+
+// claimAhead wins back the lines of some free slots that a burst will soon fill.
+// Stores this close together wait for their lines at the same time, and those of
+// one message after another do not.
+func (c *conn) claimAhead() {
+	first := c.written + claimSlots
+	for first+claimSlots-c.freed > slotCount {
+		if !c.reclaim() {
+			return
+		}
+	}
+	slots := (*[claimSlots]slot)(c.out[first%slotCount:])
+	for i := range slots {
+		slots[i].body[0] = 0
+	}
 }
 
 func (c *conn) postLong(first, second uint64, payload []byte) bool {
