@@ -4,9 +4,9 @@
 //	filecopy receive [-listen ADDRESS] DIRECTORY
 //	filecopy send FILE HOST[:PORT]
 //
-// The file appears under its name only once its checksum has matched, and never
-// replaces another. The secret keeps strangers out, but hides nothing from those
-// who can watch the network: for that, set Config.TLS too.
+// The file appears in DIRECTORY itself, for its owner alone to read, once its
+// checksum has matched. It never replaces another. The secret keeps strangers out,
+// but hides nothing from those who can watch the network: for that, set Config.TLS too.
 package main
 
 import (

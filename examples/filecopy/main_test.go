@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"testing"
 
 	"github.com/weft/weft"
@@ -63,6 +64,9 @@ func TestAFileArrivesOnceAndOnlyWithTheSecret(t *testing.T) {
 		if got, err := os.ReadFile(filepath.Join(dir, "a file")); err != nil || !bytes.Equal(got, data) {
 			t.Fatalf("the copy has %d bytes of %d, or other ones: %v", len(got), len(data), err)
 		}
+		if info, err := os.Stat(filepath.Join(dir, "a file")); err != nil || runtime.GOOS != "windows" && info.Mode().Perm() != 0o600 {
+			t.Errorf("the copy of a private file is %v, %v", info.Mode(), err)
+		}
 		holds(t, dir, 1)
 	}
 }
@@ -71,11 +75,17 @@ func TestAFailedCopyLeavesNothing(t *testing.T) {
 	for _, c := range []struct{ name, digest, want string }{
 		{"file", "wrong", "the checksums differ"},
 		{"file", "", "peer lost"},
-		{"../file", "", "not allowed"},
+		{"../file", "", "not a plain name"},
+		{"sub/file", "", "not a plain name"},
+		{"link/", "", "not a plain name"},
+		{"link", "", "that name is taken"},
 	} {
 		outer := t.TempDir()
 		dir := filepath.Join(outer, "inner")
-		check(t, os.Mkdir(dir, 0o700))
+		check(t, os.MkdirAll(filepath.Join(dir, "sub"), 0o700))
+		if err := os.Symlink(filepath.Join(outer, "file"), filepath.Join(dir, "link")); err != nil {
+			t.Skip(err)
+		}
 		receiver, address := startReceiver(t, dir)
 		e, err := open(weft.Config{})
 		check(t, err)
@@ -88,7 +98,8 @@ func TestAFailedCopyLeavesNothing(t *testing.T) {
 		e.Close()
 		receiver.Expect(c.want)
 		receiver.Exits(1)
-		holds(t, dir, 0)
+		holds(t, dir, 2)
+		holds(t, filepath.Join(dir, "sub"), 0)
 		holds(t, outer, 1)
 	}
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -12,6 +13,7 @@ import (
 	"io"
 	"log"
 	"os"
+	"path/filepath"
 
 	"github.com/weft/weft"
 )
@@ -54,11 +56,15 @@ func receiveCommand(ctx context.Context, args []string) error {
 }
 
 func store(ctx context.Context, peer *weft.Peer, dir *os.Root, name string, size uint64) ([]byte, error) {
+	// The root alone would let in ".ssh/authorized_keys".
+	if name != filepath.Base(name) || !filepath.IsLocal(name) {
+		return nil, errors.New("that is not a plain name")
+	}
 	if _, err := dir.Lstat(name); !errors.Is(err, os.ErrNotExist) {
-		return nil, errors.Join(err, errors.New("that name is taken, or is not allowed"))
+		return nil, cmp.Or(err, errors.New("that name is taken"))
 	}
 	partial := ".filecopy-" + rand.Text()
-	file, err := dir.Create(partial)
+	file, err := dir.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return nil, err
 	}
