@@ -36,7 +36,8 @@ func (m *mux) newConn(r *remote, n name) *Conn {
 // LocalAddr returns the address of this side's endpoint.
 func (c *Conn) LocalAddr() net.Addr { return c.mux.addr }
 
-// RemoteAddr returns the other endpoint's address, as [weft.Peer.Addr] does.
+// RemoteAddr returns the other endpoint's address, as [weft.Peer.Addr] does. That of
+// a dialler is only its own word, so it must not decide what a client may do.
 func (c *Conn) RemoteAddr() net.Addr { return addr(c.remote.peer.Name) }
 
 func (c *Conn) failure(op string, err error) error {

@@ -273,8 +273,14 @@ func TestDialWaitsForTheFirstListenerButNotForEver(t *testing.T) {
 		_, err = hasty.Connect(t.Context(), server.Addr()) // on a slow machine
 	}
 	_, err := weftnet.Dial(t.Context(), hasty, server.Addr())
-	if timeout, ok := errors.AsType[net.Error](err); !ok || !strings.Contains(err.Error(), "no listener answered") {
+	if timeout, ok := errors.AsType[net.Error](err); !ok || !timeout.Timeout() || !strings.Contains(err.Error(), "no listener answered") {
 		t.Errorf("with no listener: %v", timeout)
+	}
+	over, cancel := context.WithDeadline(t.Context(), time.Now())
+	defer cancel()
+	_, err = weftnet.Dial(over, open(t, weft.Config{NoListen: true}), server.Addr())
+	if timeout, ok := errors.AsType[net.Error](err); !ok || !timeout.Timeout() || !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("past the context's deadline: %v", err)
 	}
 	must(weftnet.Listen(server))
 	want(t, "a dial that came early", <-dialled, nil)

@@ -2,6 +2,7 @@ package weftnet
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"syscall"
@@ -27,11 +28,20 @@ func Dial(ctx context.Context, e *weft.Endpoint, address string) (net.Conn, erro
 	if err == nil {
 		c, err = m.dial(ctx, p)
 	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = timeoutError{err}
+	}
 	if err != nil {
 		return nil, &net.OpError{Op: "dial", Net: network, Addr: addr(address), Err: inNetTerms(err)}
 	}
 	return c, nil
 }
+
+// timeoutError is for [net.OpError.Timeout], which does not unwrap.
+type timeoutError struct{ error }
+
+func (timeoutError) Timeout() bool   { return true }
+func (e timeoutError) Unwrap() error { return e.error }
 
 func (m *mux) dial(ctx context.Context, p *engine.Peer) (*Conn, error) {
 	patient, cancel := context.WithTimeout(ctx, m.PeerTimeout)

@@ -2,6 +2,7 @@ package weftnet_test
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
 	"os/exec"
@@ -34,6 +35,9 @@ func TestAKilledPeerIsAnErrorAndNotAnEnd(t *testing.T) {
 		rest, err := io.ReadAll(c)
 		if want(t, "read", err, weft.ErrPeerLost); string(rest) != "llo" {
 			t.Errorf("what had arrived was %q", rest)
+		}
+		if errors.Is(err, io.EOF) {
+			t.Errorf("%v passes for an end", err)
 		}
 		_, err = c.Write(rest)
 		want(t, "write", err, weft.ErrPeerLost)
