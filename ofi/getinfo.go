@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 
@@ -29,19 +30,18 @@ func GetInfo(node, service string, flags Flags, hints *Info) ([]*Info, error) {
 		return nil, err
 	}
 	if flags&FlagProvAttrOnly != 0 {
-		return q.providers(), nil
+		return q.providers()
 	}
 	var found []*Info
 	if o, ok := combined(q.spec); ok {
 		found, _ = q.match(o)
 	}
-	log := param.Logger(q.hints.Logger)
 	why := "no provider matches"
 	for _, o := range offerers(q.filter) {
 		infos, reason := q.consider(o)
 		found = append(found, infos...)
 		if reason != "" {
-			log.Debug("provider passed over", param.ProviderKey, o.name, "why", reason)
+			q.log.Debug("provider passed over", param.ProviderKey, o.name, "why", reason)
 			why += fmt.Sprintf("\n  %s: %s", o.name, reason)
 		}
 	}
@@ -76,6 +76,7 @@ func Explain(node, service string, flags Flags, hints *Info) ([]Verdict, error) 
 // query is a call of GetInfo with its names resolved.
 type query struct {
 	hints    *Info
+	log      *slog.Logger
 	demands  []demand
 	spec     string // the providers asked for
 	specFrom string // the hint or variable that spec came from
@@ -97,6 +98,7 @@ func newQuery(node, service string, flags Flags, hints *Info) (*query, error) {
 		return nil, wrapError(op, "", err)
 	}
 	q := &query{hints: hints.Clone(), specFrom: "fabric_attr.prov_name"}
+	q.log = param.Logger(q.hints.Logger)
 	q.hints.Domain.Name = strings.TrimSpace(q.hints.Domain.Name)
 	q.hints.Fabric.Name = strings.TrimSpace(q.hints.Fabric.Name)
 	q.demands = demandsOf(q.hints)
@@ -123,14 +125,17 @@ func newQuery(node, service string, flags Flags, hints *Info) (*query, error) {
 	return q, nil
 }
 
-func (q *query) providers() []*Info {
+func (q *query) providers() ([]*Info, error) {
 	var list []*Info
 	for _, o := range offerers(q.filter) {
 		if q.filter.Allows(o.name, o.aliases...) {
 			list = append(list, &Info{Fabric: FabricAttr{ProvName: o.name, ProvVersion: providerVersion, APIVersion: apiVersion}})
 		}
 	}
-	return list
+	if list == nil {
+		return nil, errorf("getinfo", ENODATA, "%s is %q, which selects no provider of this program", q.specFrom, q.spec)
+	}
+	return list, nil
 }
 
 // consider returns a provider's entries, or else why it has none.

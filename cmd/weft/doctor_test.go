@@ -12,13 +12,17 @@ import (
 
 func TestDoctorTestsEveryProviderAndGivesRemedies(t *testing.T) {
 	t.Setenv("FI_PROVIDERS", "tcp")
+	t.Setenv("FI_PROVIDER", "^ tpc, Sockets")
 	findings := objects[doctor.Finding](t, runWeft(t, "doctor", "--json").ok(t))
 	for _, f := range findings {
+		if strings.Contains(f.Text, `"sockets"`) {
+			t.Errorf("another name for tcp is taken for a slip: %+v", f)
+		}
 		if (f.Status == doctor.OK) != (f.Remedy == "") {
 			t.Errorf("a remedy goes with each finding that is not ok, and no other: %+v", f)
 		}
 	}
-	for _, want := range append(providerNames(), "FI_PROVIDERS") {
+	for _, want := range append(providerNames(), "FI_PROVIDERS", `FI_PROVIDER names "tpc"`) {
 		if !slices.ContainsFunc(findings, func(f doctor.Finding) bool { return strings.HasPrefix(f.Text, want) }) {
 			t.Errorf("nothing is said of %s: %+v", want, findings)
 		}

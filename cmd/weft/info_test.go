@@ -107,3 +107,12 @@ func TestInfoExplainsAndPrintsJSON(t *testing.T) {
 		t.Errorf("got %s", out)
 	}
 }
+
+func TestInfoReportsASlipInEveryMode(t *testing.T) {
+	t.Setenv("FI_PROVIDR", "tcp")
+	for _, mode := range []string{"-v", "-l", "--explain"} {
+		if o := runWeft(t, "info", mode, "-p", "tpc"); o.status != int(ofi.ENODATA) || !strings.Contains(o.err, "FI_PROVIDR") {
+			t.Errorf("%s: %+v", mode, o)
+		}
+	}
+}

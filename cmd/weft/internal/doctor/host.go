@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"runtime"
+	"slices"
 	"strings"
 
 	"github.com/weft/weft/internal/hmem"
@@ -18,6 +19,11 @@ func environment(host) (all []Finding) {
 	}
 	if _, err := transport.Select(param.Provider.Get()); err != nil {
 		all = append(all, found(topic, "%s: %v", param.Provider.Name(), err).but(Fail, "correct or unset it; weft info -l lists the providers"))
+	} else {
+		for _, name := range unknownProviders() {
+			all = append(all, found(topic, "%s names %q, which Weft does not have", param.Provider.Name(), name).
+				but(Warn, "correct it, unless libfabric needs it; weft info -l lists the providers"))
+		}
 	}
 	for _, s := range param.Strays() {
 		if s.Meant != "" {
@@ -30,6 +36,15 @@ func environment(host) (all []Finding) {
 		all = append(all, found(topic, "no variable is bad or unknown"))
 	}
 	return all
+}
+
+// unknownProviders returns the names in FI_PROVIDER that are skipped.
+func unknownProviders() []string {
+	list, _ := transport.ParseFilter(param.Provider.Get())
+	return slices.DeleteFunc(list.Names, func(name string) bool {
+		_, err := transport.Select(name)
+		return err == nil
+	})
 }
 
 func interfaces(host) []Finding {
