@@ -109,6 +109,10 @@ func TestTraceFileHoldsEveryEndpointOfTheProcess(t *testing.T) {
 	}
 }
 
+func TestTraceFileMayBeADevice(t *testing.T) {
+	check(t, must(weft.Open(weft.Config{Hooks: "trace=" + os.DevNull})).Close())
+}
+
 func TestDebugHookNamesTheLineOfEachMistake(t *testing.T) {
 	records := hookedLog(t, "debug", func(p pair) {
 		must(p.a.Expose(make([]byte, 8), weft.RemoteRead))

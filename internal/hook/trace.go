@@ -99,14 +99,17 @@ func openTrace(pattern string) (*traceFile, error) {
 }
 
 func (t *traceFile) reopen() (err error) {
-	if info, err := os.Stat(t.path); err != nil || info.Size() != t.end+int64(len(closingBracket)) {
+	info, err := os.Stat(t.path)
+	if err != nil || info.Size() != t.end+int64(len(closingBracket)) {
 		t.end = 0 // it is not the file that was left
+	}
+	if err == nil && info.Mode().IsRegular() { // a pipe or a terminal has no end to go back to
+		if err := os.Truncate(t.path, t.end); err != nil {
+			return err
+		}
 	}
 	if t.file, err = os.OpenFile(t.path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666); err != nil {
 		return err
-	}
-	if err := os.Truncate(t.path, t.end); err != nil {
-		return errors.Join(err, t.file.Close())
 	}
 	t.out = bufio.NewWriterSize(t.file, 64<<10)
 	if t.end == 0 {
