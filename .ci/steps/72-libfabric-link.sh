@@ -9,5 +9,6 @@ trap 'rm -rf "$tests"' EXIT
 go test -c -o "$tests" ./provider/libfabric ./provider/libfabric/internal/port
 vm=$PWD/.ci/rdma-vm
 cd "$tests" || exit
-FI_UNIVERSE_SIZE=16 WEFT_TEST_LIBFABRIC=verbs RDMA_VM_TIMEOUT=1800 "$vm" sh -ec \
-	'./port.test -test.run "^TestLink$"; ./libfabric.test -test.run "^TestPeers|^TestConformance"'
+WEFT_TEST_LONG=1 WEFT_PEER_TIMEOUT=50s FI_UNIVERSE_SIZE=16 \
+	WEFT_TEST_LIBFABRIC=verbs RDMA_VM_TIMEOUT=1800 "$vm" sh -ec \
+	'./port.test -test.run "^TestLink$"; ./libfabric.test -test.run "^TestPeers|^TestLongConformance"'

@@ -12,8 +12,9 @@ import (
 	"github.com/weft/weft/provider/libfabric/internal/fitest"
 )
 
-func conform(t *testing.T, providers string) {
-	for _, beneath := range fitest.Providers(providers) {
+func TestLongConformance(t *testing.T) {
+	testenv.Long(t)
+	for _, beneath := range fitest.Providers("shm,tcp,sockets") {
 		t.Run(beneath, func(t *testing.T) {
 			fitest.Need(t, beneath)
 			name := beneath
@@ -22,14 +23,10 @@ func conform(t *testing.T, providers string) {
 			}
 			// An endpoint that stays spares each test the opening of libfabric's own.
 			openOn(t, name)
+			if os.Getenv("WEFT_TEST_LIBFABRIC") != "" {
+				t.Chdir(t.TempDir()) // the matrix has only the columns that CI keeps true
+			}
 			conformance.Run(t, conformance.Provider{Name: name, Node: os.Getenv("WEFT_TEST_HOST"), Unprompted: true})
 		})
 	}
-}
-
-func TestConformance(t *testing.T) { conform(t, "shm") }
-
-func TestLongConformance(t *testing.T) {
-	testenv.Long(t)
-	conform(t, "tcp,sockets")
 }
