@@ -82,6 +82,9 @@ func infoOf(op string, c *C.struct_fi_info) (i *ofi.Info, err error) {
 	if r, err := lookUp[*request](op, c.handle); err == nil {
 		i = r.info.Clone()
 	}
+	if ep, d := c.ep_attr, c.domain_attr; ep != nil && ep.auth_key_size != 0 && ep.auth_key == nil || d != nil && d.auth_key_size != 0 && d.auth_key == nil {
+		return i, refusal(op, ofi.EINVAL, "auth_key_size is set and auth_key is null; keys in the address vector (FI_AV_AUTH_KEY) are not supported")
+	}
 	toGo.info(c, i)
 	if i.Caps&ofi.CapMulticast != 0 || i.EP.Protocol == ofi.ProtoUDP {
 		i.Fabric.ProvName = "udp"

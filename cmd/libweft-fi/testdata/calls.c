@@ -468,6 +468,25 @@ static void every_collective_gives_its_result(void)
 	OK(fi_close(&mc[0]->fid) | fi_close(&mc[1]->fid) | fi_close(&set->fid) | fi_close(&other->fid));
 }
 
+static void an_auth_key_is_never_dropped(void)
+{
+	hints->domain_attr->auth_key_size = SIZE_MAX; // FI_AV_AUTH_KEY
+	IS(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info), -FI_ENODATA);
+	hints->domain_attr->auth_key = (uint8_t *)strdup("the domain's key");
+	hints->domain_attr->auth_key_size = 16;
+	open_pair(FI_EP_RDM, FI_MSG);
+	OK(fi_recv(b.ep, NULL, 0, NULL, 0, CONTEXT(1)) | fi_inject(a.ep, NULL, 0, b.addr));
+	DONE(b, 1);
+
+	close_end(&b);
+	info->ep_attr->auth_key_size = 16;
+	IS(fi_endpoint(domain, info, &b.ep, NULL), -FI_EINVAL);
+	info->ep_attr->auth_key = (uint8_t *)strdup("an endpoint's own");
+	open_end(&b, info);
+	OK(fi_send(a.ep, NULL, 0, NULL, b.addr, CONTEXT(2)));
+	FAILED(a, 2, FI_EKEYREJECTED);
+}
+
 static void a_forked_child_gets_errors_and_its_parent_goes_on(void)
 {
 	open_pair(FI_EP_RDM, FI_MSG);
@@ -495,7 +514,7 @@ int main(int argc, char **argv)
 		CASE(every_form_of_remote_access_lands), CASE(every_form_of_atomic_acts), CASE(triggers_and_deferred_work_wait_for_their_counter),
 		CASE(a_scalable_endpoints_contexts_are_named), CASE(endpoints_share_contexts), CASE(connections_carry_data_and_both_ends_hear_of_shutdown),
 		CASE(descriptors_and_sets_wake_for_what_is_ready), CASE(addresses_are_inserted_in_every_form), CASE(a_multicast_group_is_joined),
-		CASE(every_collective_gives_its_result), CASE(a_forked_child_gets_errors_and_its_parent_goes_on),
+		CASE(every_collective_gives_its_result), CASE(an_auth_key_is_never_dropped), CASE(a_forked_child_gets_errors_and_its_parent_goes_on),
 	};
 	for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
 		if (argc == 1) {
