@@ -27,6 +27,7 @@ func TestMain(m *testing.M) {
 		_ = flag.Set("test.parallel", "12") // most of these tests wait
 		os.Exit(m.Run())
 	}
+	providers() // C libraries are the process's, so their pages are counted before any endpoint opens
 	if err := rpc.Register(new(Puppet)); err != nil {
 		panic(err)
 	}

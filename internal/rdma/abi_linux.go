@@ -40,9 +40,7 @@ type ibvDeviceAttr struct {
 	_            [52]byte
 	maxSRQ       int32
 	maxSRQWR     int32
-	_            [7]byte
-	ports        uint8
-	_            [4]byte
+	_            [12]byte
 }
 
 const capWindows = 1<<23 | 1<<24 // of type 2A or 2B
@@ -83,11 +81,11 @@ type ibvSRQInitAttr struct {
 }
 
 type ibvQPInitAttr struct {
-	_                      uintptr
-	sendCQ, recvCQ, srq    uintptr
-	sends, receives        uint32
-	sendSGE, recvSGE       uint32
-	inline, kind, signaled uint32
+	_                   uintptr
+	sendCQ, recvCQ, srq uintptr
+	sends, receives     uint32
+	sendSGE, recvSGE    uint32
+	inline, kind, _     uint32
 }
 
 const (
@@ -184,12 +182,12 @@ type cmChannel struct{ fd int32 }
 type sockaddr [128]byte
 
 type cmID struct {
-	verbs       *ibvContext
-	_           [2]uintptr
-	qp          *ibvQP
-	local, peer sockaddr
-	_           [60]byte
-	port        uint8
+	verbs *ibvContext
+	_     [2]uintptr
+	qp    *ibvQP
+	local sockaddr
+	_     [188]byte
+	port  uint8
 }
 
 type cmConnParam struct {
@@ -211,7 +209,7 @@ type cmEvent struct {
 	// These two are a connection's, and the rest a datagram service's.
 	responder, initiator uint8
 	route                ibvAHAttr
-	qp, qkey             uint32
+	qp                   uint32
 }
 
 const (

@@ -125,7 +125,7 @@ func (h *Host) join(d *rdma.Device) (*pool, error) {
 	}
 	// Up to the bound, every link's window has its buffers. Past it they are
 	// shared, and an adapter that finds none tries again.
-	if p.links++; p.shared != nil && p.inbox.n < min(p.links+1, p.inboxSlabs) {
+	if p.links++; p.shared != nil && p.inbox.n < min(p.links, p.inboxSlabs) {
 		_ = p.inbox.grow(d, p.shared.Receives()) // it has some already
 	}
 	return p, nil
