@@ -121,7 +121,7 @@ func TestElementsOfEveryKind(t *testing.T) {
 		in[(rank+2)%3], out[(rank+1)%3] = weft.BlockOf([]float64{2.5}), weft.BlockOf(numbers)
 		err := errors.Join(weft.Allreduce(ctx, g, warm, warm, weft.Max), weft.Allreduce(ctx, g, all, all, weft.And),
 			weft.Allreduce(ctx, g, product, product, weft.Prod), weft.Allreduce(ctx, g, where, where, lowest), weft.Alltoallw(ctx, g, in, out))
-		if got := fmt.Sprint(warm, all, imag(product[0]), where, text, numbers); got != "[2] [true false] -1 [{-1 1}] [104 105] [2.5]" {
+		if got := fmt.Sprint(warm, all, imag(product[0]), where, []string{string(text)}, numbers); got != "[2] [true false] -1 [{-1 1}] [hi] [2.5]" {
 			err = errors.Join(err, errors.New(got))
 		}
 		return err

@@ -69,7 +69,7 @@ func sumRanks(ctx context.Context, g *weft.Group, value, want int) error {
 func blames(err, kind error, rank int) error {
 	if e, ok := errors.AsType[*weft.RankError](err); !ok || e.Rank != rank || !errors.Is(err, kind) ||
 		!strings.Contains(err.Error(), fmt.Sprint("rank ", rank)) {
-		return fmt.Errorf("want %q blamed on rank %d, got: %w", kind, rank, err)
+		return fmt.Errorf("want %q blamed on rank %d, got: %w", kind.Error(), rank, err)
 	}
 	return nil
 }
@@ -113,9 +113,10 @@ func TestJoinNamesWhatIsWrong(t *testing.T) {
 		late, cancel := context.WithCancel(t.Context()) // rank 1 may come after rank 0 has given up
 		onRanks(t, make([]*weft.Group, 3), func(ctx context.Context, rank int, _ *weft.Group) error {
 			cfg := weft.JoinConfig{Addrs: addrs, Rank: rank}
-			if rank == 1 {
+			switch rank {
+			case 1:
 				ctx = late
-			} else if rank == 2 {
+			case 2:
 				defer cancel()
 				change(&cfg)
 			}
@@ -190,12 +191,13 @@ func TestAnEndedContextFailsEveryRankAndShrinkKeepsThemAll(t *testing.T) {
 		gaveUp := make(chan struct{})
 		onRanks(t, joinAll(t, 4, weft.JoinConfig{}), func(ctx context.Context, rank int, g *weft.Group) error {
 			callCtx, kind, v := ctx, weft.ErrAbandoned, make([]float64, 1<<16)
-			if rank == 2 {
+			switch rank {
+			case 2:
 				var cancel context.CancelFunc
 				callCtx, cancel = context.WithTimeout(ctx, patience)
 				defer cancel()
 				kind = context.DeadlineExceeded
-			} else if rank == 3 {
+			case 3:
 				<-gaveUp
 			}
 			err := weft.Allreduce(callCtx, g, v, v, weft.Sum)

@@ -49,7 +49,7 @@ func receiveCommand(ctx context.Context, args []string) error {
 	digest, err := store(ctx, status.From, dir, name, binary.LittleEndian.Uint64(offer))
 	if err != nil {
 		_ = status.From.Send(ctx, tagVerdict, []byte(err.Error())) // it may be the one that has failed
-		return fmt.Errorf("receiving %q: %q", name, err)
+		return fmt.Errorf("receiving %q: %q", name, err.Error())
 	}
 	fmt.Printf("%x  %q\n", digest, name)
 	return status.From.Send(ctx, tagVerdict, nil)

@@ -81,7 +81,7 @@ func aligned(n int) []byte {
 }
 
 func same[T number](a, b T) bool {
-	return bytes.Equal(encode([]T{a}), encode([]T{b})) || a != a && b != b //nolint:staticcheck // NaN
+	return bytes.Equal(encode([]T{a}), encode([]T{b})) || a != a && b != b // NaN
 }
 
 // check runs every operation on every triple of values, as one vector and one by one.

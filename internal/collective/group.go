@@ -295,7 +295,7 @@ func (g *Group) sendAll(text []byte, from int) {
 
 func (g *Group) send(rank int, text []byte) {
 	// One that has closed the group still waits for this rank's last note.
-	if m := &g.members[rank]; m.peer != nil && !disconnected(m.peer) && (m.gone == nil || m.gone == errLeft && g.closed) {
+	if m := &g.members[rank]; m.peer != nil && !disconnected(m.peer) && (m.gone == nil || errors.Is(m.gone, errLeft) && g.closed) {
 		op := g.pool.Get()
 		op.Kind, op.Space, op.Tag, op.Flags = engine.Send, wire.Collective, g.id<<laneBits|noteLane, engine.Inject
 		op.Buffer.Bytes, op.Sink = text, g

@@ -5,6 +5,8 @@ package fault
 import "errors"
 
 // The kinds. The public packages export some of these same values.
+//
+//nolint:staticcheck // the package's name stands for the prefix Err
 var (
 	Closed    = errors.New("closed")
 	PeerLost  = errors.New("peer lost")

@@ -131,7 +131,7 @@ func (r remote) exercise(ctx context.Context, size int) error {
 		return err
 	}
 	_, err := r.Recv(ctx, 1, echoed)
-	if err = errors.Join(err, r.Write(ctx, r.key, 0, sent), r.Read(ctx, r.key, 0, read)); err == nil && !(bytes.Equal(sent, echoed) && bytes.Equal(sent, read)) {
+	if err = errors.Join(err, r.Write(ctx, r.key, 0, sent), r.Read(ctx, r.key, 0, read)); err == nil && (!bytes.Equal(sent, echoed) || !bytes.Equal(sent, read)) {
 		return fmt.Errorf("%d bytes came back changed", size)
 	}
 	return err

@@ -155,7 +155,7 @@ func (m *monitor) run(file *os.File) {
 func (m *monitor) pending() bool {
 	for {
 		n, err := unix.Poll([]unix.PollFd{{Fd: int32(m.fd), Events: unix.POLLIN}}, 0)
-		if err != unix.EINTR { //nolint:errorlint // a bare errno
+		if err != unix.EINTR {
 			return n > 0
 		}
 	}
