@@ -21,10 +21,10 @@ guest() {
 }
 
 if [[ ${WEFT_CI_GUEST:-} == all ]]; then
-	guest 'internal-link-verbs; internal-rdma-pincache; provider-verbs' &
+	guest 'cd internal/link/verbs; internal-link-verbs; internal-rdma-pincache; provider-verbs' &
 	guest 'internal-faulttest -test.parallel 1 -test.run "//^verbs$"'
 else
 	guest 'provider-verbs -test.run "Conformance/^verbs$"' &
-	guest 'internal-link-verbs -test.skip "AreALink/plain"; internal-rdma-pincache; provider-verbs -test.skip Conformance'
+	guest 'cd internal/link/verbs; internal-link-verbs -test.skip "AreALink/plain"; internal-rdma-pincache; provider-verbs -test.skip Conformance'
 fi
 wait $!

@@ -122,7 +122,10 @@ func (s *side) agree(ctx context.Context, step func(context.Context) error) erro
 	}
 	select { // the step may have failed because the peer has given up
 	case theirErr := <-theirs:
-		if theirErr != nil {
+		switch {
+		case errors.Is(theirErr, ErrNoPath) && !errors.Is(err, theirErr): // either may be the cause
+			return fmt.Errorf("%w; here, %w", theirErr, err)
+		case theirErr != nil:
 			return theirErr
 		}
 	case <-time.After(100 * time.Millisecond):
