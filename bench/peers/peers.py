@@ -40,6 +40,15 @@ def libfabric(provider: str, test: str, size: int, count: int) -> float:
                         {"LD_LIBRARY_PATH": str(CACHE / "env/lib")}))
 
 
+def plugin(directory: Path) -> Measure:
+    """The same C program, on Weft's plug-in."""
+    def measure(provider: str, test: str, size: int, count: int) -> float:
+        paths = "shm,tcp" if provider == "shm" else provider
+        return float(output([CACHE / "ofi-ruler", "weft", test, size, count],
+                            {"LD_LIBRARY_PATH": str(CACHE / "env/lib"), "FI_PROVIDER_PATH": str(directory), "FI_WEFT_PROVIDER": paths}))
+    return measure
+
+
 def ucx(provider: str, test: str, size: int, count: int) -> float | None:
     if provider not in UCX_TRANSPORTS or test not in UCX_TESTS:
         return None
