@@ -234,6 +234,9 @@ type Queues struct {
 	Patience time.Duration
 }
 
+// tries is how often an adapter sends a request that gets no answer.
+const tries = 7
+
 // NewQP gives the ID its queue pair.
 func (id *ID) NewQP(q Queues) (*QP, error) {
 	d, err := id.Device()
@@ -247,8 +250,8 @@ func (id *ID) NewQP(q Queues) (*QP, error) {
 		attr.receives, attr.recvSGE = uint32(q.Receives), 1
 	}
 	if id.manager.space == spaceReliable {
-		// Each of eight tries takes 4.096 µs × 2^timeout. Linux before 5.1 keeps its own.
-		timeout := uint8(min(max(bits.Len64(uint64(q.Patience/8/4096))-1, 14), 20))
+		// Each try takes 4.096 µs × 2^timeout. Linux before 5.1 keeps its own.
+		timeout := uint8(min(max(bits.Len64(uint64(q.Patience/tries/4096))-1, 14), 20))
 		_, _ = setOption.call(addressOf(id.id), 0, optionAckTimeout, uintptr(unsafe.Pointer(&timeout)), 1)
 		attr.kind = qpReliable
 	}
@@ -275,9 +278,9 @@ func (id *ID) offer(f *function, data []byte) error {
 	if err != nil {
 		return err
 	}
-	const most = 7 // for a peer that has no receive posted, it means for ever
+	const forever = 7 // for a peer with no receive posted; Soft-RoCE takes it so for a silent one too
 	param := &cmConnParam{
-		data: &data[0], dataLen: uint8(len(data)), retries: most, rnrRetries: most,
+		data: &data[0], dataLen: uint8(len(data)), retries: tries - 1, rnrRetries: forever,
 		responder: min(d.responder, id.responder), initiator: min(d.initiator, id.initiator),
 	}
 	return f.do(addressOf(id.id), uintptr(unsafe.Pointer(param)))
