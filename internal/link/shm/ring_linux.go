@@ -83,7 +83,7 @@ func (c *conn) Commit() {
 
 // publish shows the next slot to the peer, and reports whether that may want its bell.
 func (c *conn) publish(s *slot, header uint64) bool {
-	raceSync()
+	mem.RaceSync()
 	mem.Release(&s.header, header)
 	c.tails[c.written%slotCount] = c.dataTail
 	c.written++
@@ -168,7 +168,7 @@ func (c *conn) Poll(r link.Receiver, ready bool) (bool, error) {
 		c.answered, left = c.written, 1
 	}
 	for {
-		raceSync()
+		mem.RaceSync()
 		s := &c.in[c.consumed%slotCount]
 		var err error
 		if n := s.header.Load() >> 32; n <= inlineSize { // the kind is 0

@@ -11,6 +11,7 @@ import (
 
 	"github.com/weft/weft/internal/link"
 	"github.com/weft/weft/internal/link/stream"
+	"github.com/weft/weft/internal/mem"
 )
 
 // socket is a pipe over a non-blocking descriptor that Go's netpoller does not
@@ -49,6 +50,7 @@ func (s *socket) Buffered() bool { return false }
 
 func (s *socket) Write(a, b []byte) int {
 	if s.broken == 0 {
+		mem.RaceSync()
 		n, errno := send(s.fd, a, b)
 		s.watch.sent()
 		switch errno {
@@ -71,6 +73,7 @@ func (s *socket) Read(a, b []byte) (int, error) {
 	case errno != 0:
 		return 0, os.NewSyscallError("recv", errno)
 	case n > 0:
+		mem.RaceSync()
 		return n, nil
 	case s.broken != 0 && s.broken != unix.EPIPE: // the write took the socket's error
 		return 0, os.NewSyscallError("send", s.broken)

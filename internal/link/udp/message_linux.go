@@ -11,6 +11,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/mem"
 )
 
 // message is struct mmsghdr.
@@ -97,9 +99,11 @@ func (n *name) addr() netip.AddrPort {
 // if the kernel has it and else by one. The socket never blocks, so the calls
 // skip the scheduler.
 func (s *Socket) transfer(many, one uintptr, batch []message) (int, error) {
+	mem.RaceSync()
 	if s.mmsg {
 		n, _, errno := unix.RawSyscall6(many, uintptr(s.fd), uintptr(unsafe.Pointer(&batch[0])), uintptr(len(batch)), 0, 0, 0)
 		if errno == 0 {
+			mem.RaceSync()
 			return int(n), nil
 		}
 		if errno != unix.ENOSYS {
@@ -111,12 +115,14 @@ func (s *Socket) transfer(many, one uintptr, batch []message) (int, error) {
 	if errno != 0 {
 		return 0, errno
 	}
+	mem.RaceSync()
 	batch[0].length = uint32(n)
 	return 1, nil
 }
 
 // sendOne sends a datagram on a connected socket, by the cheapest call.
 func (s *Socket) sendOne(data []byte) error {
+	mem.RaceSync()
 	_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(s.fd), uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)), 0, 0, 0)
 	if errno != 0 {
 		return errno
