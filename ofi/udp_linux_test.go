@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/weft/weft/internal/testenv"
 	"github.com/weft/weft/internal/testnet"
 	"github.com/weft/weft/ofi"
 )
@@ -285,7 +286,7 @@ func TestUDPDoesNotAllocate(t *testing.T) {
 			continue
 		}
 	})
-	if n > 0 && !testing.Short() { // the race detector's pools drop what they are given
+	if n > 0 && !testenv.Racing {
 		t.Errorf("%v allocations", n)
 	}
 }

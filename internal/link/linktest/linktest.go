@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/testenv"
 )
 
 // Run tests the link whose connected pairs pair makes. The Conns are not yet
@@ -346,7 +347,7 @@ func noAllocation(t *testing.T, a, b *end) {
 		}
 	}
 	runtime.ReadMemStats(&after)
-	if n, frames := after.Mallocs-before.Mallocs, uint64(len(s)/2); n > frames/10 {
+	if n, frames := after.Mallocs-before.Mallocs, uint64(len(s)/2); n > frames/10 && !testenv.Racing {
 		t.Errorf("%d allocations for %d frames", n, frames)
 	}
 }
