@@ -1,5 +1,5 @@
 # The verbs provider, in an emulated guest that has a Soft-RoCE device. The fault
-# suite and the rest of the link's take many minutes there, so they need WEFT_CI_GUEST=all.
+# suite and the rest of the link's take many minutes there, so they need WEFT_CI_ALL=1.
 tests=$(mktemp -d)
 trap 'rm -rf "$tests"' EXIT
 
@@ -20,7 +20,7 @@ guest() {
 	PATH=$tests:$PATH RDMA_VM_CPUS=1 RDMA_VM_STEADY=1 RDMA_VM_TIMEOUT=1800 .ci/rdma-vm sh -ec "$1"
 }
 
-if [[ ${WEFT_CI_GUEST:-} == all ]]; then
+if [[ -n ${WEFT_CI_ALL:-} ]]; then
 	guest 'cd internal/link/verbs; internal-link-verbs; internal-rdma-pincache; provider-verbs' &
 	guest 'internal-faulttest -test.parallel 1 -test.run "//^verbs$"'
 else

@@ -1,9 +1,9 @@
 # The link over libfabric, on release 2.6; the tests have run it on Debian's 1.17.
-# With WEFT_CI_GUEST=all, also over libfabric's verbs in the emulated guest.
+# With WEFT_CI_ALL=1, also over libfabric's verbs in the emulated guest.
 LD_LIBRARY_PATH=$WEFT_TEST_LIBFABRIC2/lib WEFT_TEST_LIBFABRIC=tcp,shm \
 	go test -count 1 -run '^TestLink$|^TestPeers|^TestProviders|^TestWefts' ./provider/libfabric/...
 
-[[ ${WEFT_CI_GUEST:-} == all && $(uname -m) == x86_64 ]] || return 0
+[[ -n ${WEFT_CI_ALL:-} && $(uname -m) == x86_64 ]] || return 0
 tests=$(mktemp -d)
 trap 'rm -rf "$tests"' EXIT
 go test -c -o "$tests" ./provider/libfabric ./provider/libfabric/internal/port

@@ -36,7 +36,7 @@ func numberTable(count C.size_t) unsafe.Pointer {
 	count = min(max(count, 1), 1<<20)
 	table := C.malloc(count * C.sizeof_fi_addr_t)
 	for i := range count {
-		unsafe.Slice((*C.fi_addr_t)(table), count)[i] = C.fi_addr_t(i)
+		unsafe.Slice((*C.fi_addr_t)(table), count)[i] = i
 	}
 	return table
 }

@@ -103,7 +103,8 @@ func (eq *eventQueue) read(kind *C.uint32_t, buf []byte, keep bool) C.ssize_t {
 		if err != nil {
 			return C.ssize_t(status(err))
 		}
-		n, subject := 0, subjectOf(event)
+		var n int
+		subject := subjectOf(event)
 		switch {
 		case event.Endpoint == nil && event.Passive == nil: // the application wrote it
 			n = copy(buf, event.Data)

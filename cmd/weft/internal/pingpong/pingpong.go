@@ -29,7 +29,7 @@ type Options struct {
 	Sizes      []int // ascending; of several, those above the endpoint's limit are left out
 	Iterations int
 	Check      bool
-	WarmUp     bool // a round trip comes before the clock starts
+	WarmUp     bool // a tenth as many round trips come before the clock starts
 	Key        []byte
 	Logger     *slog.Logger
 }
@@ -69,11 +69,6 @@ func Run(ctl *control.Conn, client bool, o Options, table io.Writer) (provider s
 	defer e.watch()()
 	if err := e.connect(); err != nil {
 		return "", err
-	}
-	if e.WarmUp {
-		if err := e.bounce(0, 1); err != nil {
-			return "", err
-		}
 	}
 	for i, size := range e.Sizes {
 		took, err := e.measure(size)
@@ -127,6 +122,11 @@ func (e *end) watch() (stop func()) {
 func (e *end) measure(size int) (time.Duration, error) {
 	if err := e.converse("q\x00", "a\x00"); err != nil {
 		return 0, err
+	}
+	if e.WarmUp {
+		if err := e.bounce(size, e.Iterations/10+1); err != nil {
+			return 0, err
+		}
 	}
 	start := time.Now()
 	if err := e.bounce(size, e.Iterations); err != nil {
