@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -81,7 +82,10 @@ func trickle() {
 			c, buf := dialers[name](s.address), make([]byte, requestSize)
 			began := time.Now()
 			for next := began; next.Sub(began) < *span; next = next.Add(time.Millisecond) {
-				time.Sleep(time.Until(next))
+				// time.Sleep rounds up to a millisecond, and would make bursts to catch up.
+				if wait := syscall.NsecToTimespec(int64(time.Until(next))); wait.Nano() > 0 {
+					_ = syscall.Nanosleep(&wait, nil) // a signal only shortens it
+				}
 				c.call(0, buf, buf)
 			}
 			check(c.close())

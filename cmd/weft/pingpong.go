@@ -147,6 +147,11 @@ func (o *pingPongOptions) run(cmd *cobra.Command, args []string) (err error) {
 	if err != nil {
 		return err
 	}
+	if o.local { // or the two may start on one processor, and stay there for the whole of a short run
+		if _, err := control.Pin(map[bool]int{false: 1, true: 0}[o.child]); err != nil {
+			return errors.Join(err, ctl.Close())
+		}
+	}
 	provider, err := pingpong.Run(ctl, !o.child && (o.local || len(args) > 0), o.Options, table)
 	if err = errors.Join(err, ctl.Close()); err == nil && o.local && !o.child {
 		fmt.Fprintf(cmd.ErrOrStderr(), "The two processes used %s.\n", provider)
