@@ -166,7 +166,14 @@ func sameUser(c *net.UnixConn) error {
 	if int(peer.Uid) != self {
 		return fmt.Errorf("%w: shared memory joins one user's processes, and these belong to users %d and %d", fault.Auth, self, peer.Uid)
 	}
-	if self == overflowUID && !mapsEveryUser() {
+	if self != overflowUID {
+		return nil
+	}
+	table, err := os.ReadFile("/proc/self/uid_map")
+	if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
+		return err
+	}
+	if strings.Join(strings.Fields(string(table)), " ") != "0 0 4294967295" {
 		return fmt.Errorf("%w: in this user namespace, user %d stands for every stranger too", fault.Auth, self)
 	}
 	return nil
@@ -174,8 +181,3 @@ func sameUser(c *net.UnixConn) error {
 
 // overflowUID is what SO_PEERCRED gives for a user that the namespace lacks.
 const overflowUID = 65534
-
-func mapsEveryUser() bool {
-	table, err := os.ReadFile("/proc/self/uid_map")
-	return err == nil && strings.Join(strings.Fields(string(table)), " ") == "0 0 4294967295"
-}
