@@ -185,7 +185,7 @@ func (s *Session) Arm() link.Wait {
 		return link.Wait{}
 	}
 	wait := s.conn.Arm(s.full)
-	if s.state == parting && !s.overtakable() {
+	if s.state == parting && !s.full && !s.overtakable() {
 		wait.After = min(wait.After, 2*time.Millisecond) // no event says that a link has drained
 	}
 	return wait
