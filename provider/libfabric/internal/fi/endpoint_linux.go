@@ -16,6 +16,11 @@ const (
 	MaxPacket = 64 << 10
 )
 
+// The sockets provider reads none of a header until all of it has come. If TCP's
+// window closes inside one, its first bytes keep the kernel's buffer full for ever.
+// So it gets one packet at a time, which fits the first window.
+const socketsPacket = 32 << 10
+
 // MaxName bounds the name of an endpoint. The longest known is 1,024 bytes, on ucx.
 const MaxName = 4096
 
@@ -24,6 +29,7 @@ type Endpoint struct {
 	Offer      *Offer
 	Name       []byte
 	PacketSize int
+	Singly     bool // a send must end before the next to that address starts
 
 	fabric, domain, av, cq, ep *object
 	prefix                     int
@@ -38,6 +44,9 @@ type Address uintptr
 func Open(o *Offer, receives int) (*Endpoint, error) {
 	i := o.info
 	e := &Endpoint{Offer: o, PacketSize: int(min(i.ep.maxMsgSize, MaxPacket))}
+	if o.Core() == "sockets" {
+		e.PacketSize, e.Singly = min(e.PacketSize, socketsPacket), true
+	}
 	if i.mode&modePrefix != 0 {
 		e.prefix = int(i.ep.prefixSize)
 	}

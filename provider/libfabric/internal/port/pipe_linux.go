@@ -89,6 +89,9 @@ func (p *pipe) Write(a, b []byte) int {
 	total, done := len(a)+len(b), 0
 	p.refused = false
 	for done < total && p.hasRoom() && p.err == nil {
+		if p.refused = p.port.endpoint.Singly && p.route.sending > 0; p.refused {
+			break
+		}
 		n, err := p.transmit(a[min(done, len(a)):], b[max(done-len(a), 0):])
 		if p.refused = errors.Is(err, fi.ErrBusy); p.refused {
 			break
@@ -127,6 +130,7 @@ func (p *pipe) transmit(a, b []byte) (int, error) {
 		buffer.Done = (*dispensable)(p)
 	}
 	p.route.users++
+	p.route.sending++
 	p.inFlight++
 	if err := e.Send(buffer, headerSize+n, p.route.address); err != nil {
 		p.Sent(nil)
@@ -139,6 +143,7 @@ func (p *pipe) transmit(a, b []byte) (int, error) {
 // Sent implements fi.Sender.
 func (p *pipe) Sent(err error) {
 	p.inFlight--
+	p.route.sending--
 	if p.port.leave(p.route); err != nil {
 		p.fail(err)
 	}

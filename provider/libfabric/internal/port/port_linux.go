@@ -39,6 +39,7 @@ type route struct {
 	name    string
 	address fi.Address
 	users   int // pipes, and their sends in flight
+	sending int // those sends
 }
 
 var opened = struct {

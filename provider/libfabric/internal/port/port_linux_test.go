@@ -93,6 +93,26 @@ func TestLongLinksOfOnePort(t *testing.T) {
 	}
 }
 
+// With more in flight, sockets stalls now and then on a busy host.
+func TestSocketsNeverFillsTCPsWindow(t *testing.T) {
+	ports := twoPorts(t, "sockets")
+	a, b, err := connect(t, ports, time.Minute)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer a.Close()
+	defer b.Close()
+	a.Start(func() {})
+	a.Stream(1, make([]byte, 1<<20))
+	ports[0].mu.Lock()
+	defer ports[0].mu.Unlock()
+	for _, p := range ports[0].pipes {
+		if bytes := int(p.inFlight) * p.packetSize; p.sent == 0 && !p.refused || bytes > 64<<10 {
+			t.Errorf("%d bytes are in flight, of %d packets sent", bytes, p.sent)
+		}
+	}
+}
+
 func overStrict(t *testing.T) bool {
 	return fitest.Alone(t, func(dir string) { fitest.BuildStrict(t, dir, fitest.Strict) })
 }
