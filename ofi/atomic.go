@@ -2,7 +2,6 @@ package ofi
 
 import (
 	"bytes"
-	"encoding/binary"
 
 	"github.com/weft/weft/hmem"
 	"github.com/weft/weft/internal/atomics"
@@ -111,27 +110,29 @@ func InjectAtomic[T Number](ep *Endpoint, op AtomicOp, operands []T, dest Addr, 
 
 // FetchAtomic is [Atomic] that puts the old values in results (fi_fetch_atomic).
 func FetchAtomic[T Number](ep *Endpoint, op AtomicOp, operands, results []T, dest Addr, addr, key, context uint64) error {
-	if op == AtomicSum && len(operands) == 1 && len(results) == 1 {
-		if t := DatatypeOf[T](); (t == Uint64 || t == Int64) && ep.fetchAdd(BytesOf(operands), BytesOf(results), dest, addr, key, context) {
-			return nil
+	if op == AtomicSum && len(operands) == 1 && len(results) == 1 && isWord[T]() {
+		ep.group.Lock()
+		if p := ep.quickPeer(ep.quick.fetch, dest); p != nil {
+			if old, ok := p.TryFetchAdd(ep.tx.order[engine.Atomic], key, addr, *wordOf(&operands[0])); ok {
+				*wordOf(&results[0]) = old
+				f := ep.tx.feed
+				if f.unready() {
+					f.prepare()
+				}
+				f.claim().transmitted(context, FlagAtomic|FlagRead)
+				ep.group.Unlock()
+				return nil
+			}
 		}
+		ep.group.Unlock()
 	}
-	r := atomicRequest(fetchAtomic, op, operands, nil, results, dest, addr, key, context)
-	return ep.postWithDefaults(&r)
+	return postFetch(ep, op, operands, results, dest, addr, key, context)
 }
 
-// fetchAdd adds to one 64-bit integer of a mapped region, if it can at once.
-func (ep *Endpoint) fetchAdd(operand, result []byte, dest Addr, addr, key, context uint64) (done bool) {
-	ep.group.Lock()
-	if p := ep.quickPeer(quickFetch, dest); p != nil {
-		var old uint64
-		if old, done = p.TryFetchAdd(ep.tx.order[engine.Atomic], key, addr, binary.NativeEndian.Uint64(operand)); done {
-			binary.NativeEndian.PutUint64(result, old)
-			ep.tx.feed.done(context, FlagAtomic|FlagRead)
-		}
-	}
-	ep.group.Unlock()
-	return done
+// postFetch is apart so that a request does not swell the frame of FetchAtomic.
+func postFetch[T Number](ep *Endpoint, op AtomicOp, operands, results []T, dest Addr, addr, key, context uint64) error {
+	r := atomicRequest(fetchAtomic, op, operands, nil, results, dest, addr, key, context)
+	return ep.postWithDefaults(&r)
 }
 
 // CompareAtomic is [FetchAtomic] for the operations that compare (fi_compare_atomic).

@@ -157,6 +157,7 @@ type receiver struct {
 	pending  int
 	plain    bool // a success needs an entry and nothing else
 	sourced  bool // the entry names its sender
+	directed bool // a receive's source counts
 	least    int  // FI_OPT_MIN_MULTI_RECV
 	receives *Counter
 	remote   regionCounters
@@ -172,25 +173,41 @@ func receiveFlags(op *engine.Op) Flags {
 // isPart reports whether op is a message in a buffer for many.
 func isPart(op *engine.Op) bool { return op.Note&noteMulti != 0 && op.Flags&engine.Multi == 0 }
 
-// Complete implements engine.Sink.
-func (r *receiver) Complete(op *engine.Op) {
-	if op.Err != nil || op.Note != 0 || !r.plain {
-		r.completeFully(op)
+// Received implements engine.BareSink.
+func (r *receiver) Received(from *engine.Peer, space wire.Space, tag, context uint64, n int) {
+	f := r.feed
+	if !r.plain || f.unready() {
+		r.receivedFully(from, space, tag, context, n)
 		return
 	}
 	r.pending--
-	if r.feed.unready() {
-		r.feed.prepare()
-	}
-	s := r.feed.claim()
-	s.context, s.data, s.tag, s.flags, s.len, s.source = op.Context, op.Data, op.Tag, receiveFlags(op), op.Len, AddrNotAvail
+	s := f.claim()
+	s.context, s.data, s.tag, s.flags, s.len, s.source = context, 0, tag, spaceFlag(space)|FlagRecv, int64(n), AddrNotAvail
 	if r.sourced {
-		s.source = r.ep.lane.source(op.Peer)
+		s.source = r.ep.lane.source(from)
 	}
-	op.FreeReceive()
 }
 
-func (r *receiver) completeFully(op *engine.Op) {
+func (r *receiver) receivedFully(from *engine.Peer, space wire.Space, tag, context uint64, n int) {
+	op := r.Dress(context)
+	op.Kind, op.Peer, op.Space, op.Tag, op.Context, op.Len = engine.Recv, from, space, tag, context, int64(n)
+	r.Complete(op)
+}
+
+// Dress implements engine.BareSink.
+func (r *receiver) Dress(uint64) *engine.Op {
+	op := r.ep.lane.pool.Get()
+	op.Sink = r
+	return op
+}
+
+// Complete implements engine.Sink.
+func (r *receiver) Complete(op *engine.Op) {
+	if op.Err == nil && op.Note == 0 && op.Flags == 0 && r.plain && !r.feed.unready() {
+		r.Received(op.Peer, op.Space, op.Tag, op.Context, int(op.Len))
+		op.Free()
+		return
+	}
 	if !isPart(op) {
 		r.pending--
 	}

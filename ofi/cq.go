@@ -73,7 +73,7 @@ func (cq *CQ) feedFor(g *progress.Group) *feed {
 		}
 		at = &f.next
 	}
-	f := &feed{ring: make([]slot, firstRing), limit: uint(cq.size), bell: &cq.bell, group: g}
+	f := &feed{slots: make([]slot, firstSlots), limit: uint(cq.size), bell: &cq.bell, group: g}
 	at.Store(f)
 	cq.bell.watch(g, 1)
 	return f
@@ -95,10 +95,27 @@ func (cq *CQ) Read(entries []CQEntry) (int, error) {
 			return 0, EAGAIN
 		}
 	}
-	n := f.take(entries)
-	failed := n == 0 && f.failed()
+	// The plain slots, which involve no pointer, are moved here to spare a call.
+	n, at := 0, f.head
+	for slots := f.slots; n < len(entries) && at != f.tail; n, at = n+1, at+1 {
+		s, e := &slots[at], &entries[n]
+		if s.flags >= slotFailed || e.Buf != nil {
+			f.head = at
+			return f.takeRestAndUnlock(entries, n)
+		}
+		s.describe(e)
+	}
+	if f.head = at; n == 0 {
+		return f.takeRestAndUnlock(entries, n)
+	}
 	f.group.Unlock()
-	if failed {
+	return n, nil
+}
+
+// takeRestAndUnlock ends a Read that has filled n entries.
+func (f *feed) takeRestAndUnlock(entries []CQEntry, n int) (int, error) {
+	defer f.group.Unlock()
+	if n += f.take(entries[n:]); n == 0 && f.failed() {
 		return 0, EAVAIL
 	}
 	return n, nil

@@ -105,3 +105,12 @@ func BytesOf[T Number](values []T) []byte {
 	var one T
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(one)))
 }
+
+// isWord reports whether T is an integer of 64 bits, in a way that the compiler can work out.
+func isWord[T Number]() bool {
+	one := T(1)
+	return unsafe.Sizeof(one) == 8 && one/(one+one) == 0
+}
+
+// wordOf views a value whose type isWord.
+func wordOf[T Number](v *T) *uint64 { return (*uint64)(unsafe.Pointer(v)) }

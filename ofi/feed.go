@@ -10,7 +10,7 @@ import (
 // feed is the part of a CQ that one group fills, under that group's lock. So a
 // queue needs no lock of its own, and contexts that share one still run in parallel.
 type feed struct {
-	ring       []slot // its length is a power of two
+	slots      []slot // those from head to tail are unread
 	head, tail uint
 	limit      uint // posting stops while this many are unread
 	reads      uint
@@ -39,7 +39,7 @@ const (
 	slotHeld Flags = 1 << 63
 )
 
-const firstRing = 128
+const firstSlots = 256
 
 // pollEvery is how many reads may find entries before one makes progress anyway.
 // Otherwise a caller whose operations all complete at once would starve its peers.
@@ -72,21 +72,22 @@ func (f *feed) push() *slot {
 }
 
 // unready and claim are the halves of push, each small enough to be inlined.
-func (f *feed) unready() bool { return f.tail-f.head == uint(len(f.ring)) || f.bell.listening.Load() }
+func (f *feed) unready() bool { return f.tail >= uint(len(f.slots)) || f.bell.listening.Load() }
 
 func (f *feed) claim() *slot {
-	s := &f.ring[f.tail&uint(len(f.ring)-1)]
+	s := &f.slots[f.tail]
 	f.tail++
 	return s
 }
 
 func (f *feed) prepare() {
 	f.bell.ring(f.group)
-	if n := uint(len(f.ring)); f.tail-f.head == n {
-		at := f.head & (n - 1)
-		ring := make([]slot, 2*n)
-		copy(ring[copy(ring, f.ring[at:]):], f.ring[:at])
-		f.ring, f.head, f.tail = ring, 0, n
+	if f.tail == uint(len(f.slots)) {
+		unread := f.slots[f.head:]
+		if len(unread) > len(f.slots)/4 {
+			f.slots = make([]slot, 2*len(f.slots))
+		}
+		f.head, f.tail = 0, uint(copy(f.slots, unread))
 	}
 }
 
@@ -95,7 +96,10 @@ func (f *feed) done(context uint64, flags Flags) {
 	if f.unready() {
 		f.prepare()
 	}
-	s := f.claim()
+	f.claim().transmitted(context, flags)
+}
+
+func (s *slot) transmitted(context uint64, flags Flags) {
 	s.context, s.data, s.tag, s.flags, s.len, s.source = context, 0, 0, flags, 0, AddrNotAvail
 }
 
@@ -110,28 +114,8 @@ func (f *feed) fail(entry CQErrEntry) {
 
 // take moves completions to entries, up to the first failure.
 func (f *feed) take(entries []CQEntry) (n int) {
-	entries = entries[:min(uint(len(entries)), f.tail-f.head)]
-	ring, head := f.ring, f.head
-	for ; n < len(entries); n++ {
-		s, e := &ring[(head+uint(n))&uint(len(ring)-1)], &entries[n]
-		if s.flags&(slotFailed|slotHeld) != 0 || e.Buf != nil {
-			f.head += uint(n)
-			return n + f.takeMarked(entries[n:])
-		}
-		s.describe(e)
-	}
-	f.head += uint(n)
-	return n
-}
-
-func (s *slot) describe(e *CQEntry) {
-	e.Context, e.Flags, e.Len, e.Data, e.Tag, e.Source = s.context, s.flags, int(s.len), s.data, s.tag, s.source
-}
-
-// takeMarked is take for slots that may have marks, of which there are enough.
-func (f *feed) takeMarked(entries []CQEntry) (n int) {
-	for ; n < len(entries) && !f.failed(); n++ {
-		s, e := &f.ring[f.head&uint(len(f.ring)-1)], &entries[n]
+	for ; n < len(entries) && !f.empty() && !f.failed(); n++ {
+		s, e := &f.slots[f.head], &entries[n]
 		f.head++
 		s.describe(e)
 		if e.Buf = nil; s.flags&slotHeld != 0 {
@@ -139,6 +123,10 @@ func (f *feed) takeMarked(entries []CQEntry) (n int) {
 		}
 	}
 	return n
+}
+
+func (s *slot) describe(e *CQEntry) {
+	e.Context, e.Flags, e.Len, e.Data, e.Tag, e.Source = s.context, s.flags, int(s.len), s.data, s.tag, s.source
 }
 
 func (f *feed) unhold(e *CQEntry) {
@@ -150,12 +138,12 @@ func (f *feed) unhold(e *CQEntry) {
 }
 
 func (f *feed) failed() bool {
-	return !f.empty() && f.ring[f.head&uint(len(f.ring)-1)].flags&slotFailed != 0
+	return !f.empty() && f.slots[f.head].flags&slotFailed != 0
 }
 
 // takeFailure removes the failure at the head.
 func (f *feed) takeFailure() CQErrEntry {
-	if f.ring[f.head&uint(len(f.ring)-1)].flags&slotHeld != 0 {
+	if f.slots[f.head].flags&slotHeld != 0 {
 		f.held.Pop().Free()
 	}
 	entry := f.failures[0]
@@ -167,7 +155,7 @@ func (f *feed) takeFailure() CQErrEntry {
 
 // hold makes the newest slot keep op.
 func (f *feed) hold(op *engine.Op) {
-	f.ring[(f.tail-1)&uint(len(f.ring)-1)].flags |= slotHeld
+	f.slots[f.tail-1].flags |= slotHeld
 	f.held.Push(op)
 }
 

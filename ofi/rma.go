@@ -48,7 +48,7 @@ func accessRequest(kind engine.Kind, buf []byte, peer Addr, addr, key, context u
 // plus an offset. A wrong key, right or range completes with [EACCES].
 func (ep *Endpoint) Read(buf []byte, src Addr, addr, key, context uint64) error {
 	ep.group.Lock()
-	if p := ep.quickPeer(quickRead, src); p != nil && p.TryRead(ep.tx.order[engine.Read], key, addr, buf) {
+	if p := ep.quickPeer(ep.quick.read, src); p != nil && p.TryRead(ep.tx.order[engine.Read], key, addr, buf) {
 		ep.tx.feed.done(context, FlagRMA|FlagRead)
 		ep.group.Unlock()
 		return nil
@@ -61,7 +61,7 @@ func (ep *Endpoint) Read(buf []byte, src Addr, addr, key, context uint64) error 
 // Write copies buf to a peer's region, and completes once it is visible there (fi_write).
 func (ep *Endpoint) Write(buf []byte, dest Addr, addr, key, context uint64) error {
 	ep.group.Lock()
-	if p := ep.quickPeer(quickWrite, dest); p != nil && p.TryWrite(ep.tx.order[engine.Write], key, addr, buf) {
+	if p := ep.quickPeer(ep.quick.write, dest); p != nil && p.TryWrite(ep.tx.order[engine.Write], key, addr, buf) {
 		ep.tx.feed.done(context, FlagRMA|FlagWrite)
 		ep.group.Unlock()
 		return nil

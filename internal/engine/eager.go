@@ -12,14 +12,10 @@ import (
 // is then complete. Otherwise nothing has happened, and the caller posts an Op.
 func (p *Peer) TrySend(space wire.Space, tag uint64, data []byte) bool {
 	s := p.session
-	cost := int64(len(data)) + wire.Overhead
-	if s == nil || p.hooked || p.queue.head != nil || len(data) > s.eager || cost > s.credit || !s.poster.Post(wire.Plain(space), tag, data) {
+	if !p.clearFor(len(data)) || !s.poster.Post(wire.Plain(space), tag, data) {
 		return false
 	}
-	s.credit -= cost
-	s.sent++
-	p.counts.Sent++
-	p.counts.SentBytes += uint64(len(data))
+	s.gave(len(data))
 	s.wrote()
 	return true
 }
@@ -27,17 +23,26 @@ func (p *Peer) TrySend(space wire.Space, tag uint64, data []byte) bool {
 // TrySendData is TrySend for a message that carries a word of data.
 func (p *Peer) TrySendData(space wire.Space, tag, word uint64, data []byte) bool {
 	s := p.session
-	cost := int64(len(data)) + wire.Overhead
-	if s == nil || p.hooked || p.queue.head != nil || len(data) > s.eager || cost > s.credit ||
-		!s.post(wire.Header{Tag: tag, Data: word, Flags: wire.HasData, Space: space}, data) {
+	if !p.clearFor(len(data)) || !s.post(wire.Header{Tag: tag, Data: word, Flags: wire.HasData, Space: space}, data) {
 		return false
 	}
-	s.credit -= cost
-	s.sent++
-	p.counts.Sent++
-	p.counts.SentBytes += uint64(len(data))
+	s.gave(len(data))
 	s.wrote()
 	return true
+}
+
+// clearFor reports whether only the link could refuse a message of n bytes with no Op.
+func (p *Peer) clearFor(n int) bool {
+	s := p.session
+	return s != nil && !p.hooked && p.queue.head == nil && n <= s.eager && int64(n)+wire.Overhead <= s.credit
+}
+
+// gave accounts for such a message.
+func (s *Session) gave(n int) {
+	s.credit -= int64(n) + wire.Overhead
+	s.sent++
+	s.peer.counts.Sent++
+	s.peer.counts.SentBytes += uint64(n)
 }
 
 func (op *Op) header() wire.Header {
@@ -103,24 +108,44 @@ func (s *Session) Frame(frame []byte) error {
 		return s.onFrame(frame)
 	}
 	space, tag, payload := wire.ParsePlain(frame)
-	q, n := s.engine.queue, int64(len(payload))
-	granted := s.granted - wire.Overhead - n
-	if granted < s.low || q.indexed[space%spaces] != 0 || q.fresh.head == nil {
+	q, p := s.engine.queue, s.peer
+	if s.granted-wire.Overhead-int64(len(payload)) < s.low || q.indexed[space%spaces] != 0 {
 		return s.onFrame(frame)
 	}
-	op, p := q.fresh.head.item, s.peer
-	if !op.accepts(p, space, tag) || !op.plain() || len(payload) > len(op.Buffer.Bytes) {
+	if first := q.fresh.head; first != nil {
+		op := first.item
+		if !op.accepts(p, space, tag) || !op.plain() || len(payload) > len(op.Buffer.Bytes) {
+			return s.onFrame(frame)
+		}
+		q.fresh.dropFirst()
+		s.took(len(payload))
+		op.Peer, op.Tag, op.Len, op.state = p, tag, int64(len(payload)), idle
+		mem.CopyShort(op.Buffer.Bytes, payload)
+		op.Sink.Complete(op)
+		return nil
+	}
+	if q.bare.head == q.bare.tail {
 		return s.onFrame(frame)
 	}
-	q.fresh.dropFirst()
-	op.Peer, op.Tag, op.Len, op.state = p, tag, n, idle
-	s.granted, s.unheard = granted, false
-	s.received++
-	p.counts.Received++
-	p.counts.ReceivedBytes += uint64(n)
-	mem.CopyShort(op.Buffer.Bytes, payload)
-	op.Sink.Complete(op)
+	b := q.bare.at(q.bare.head)
+	if (b.Tag^tag)&^b.Ignore != 0 || b.Space != space || !b.From.covers(p) || len(payload) > len(b.Buf) {
+		return s.onFrame(frame)
+	}
+	q.bare.head++
+	s.took(len(payload))
+	mem.CopyShort(b.Buf, payload)
+	b.Buf, b.From = nil, nil
+	q.bare.sink.Received(p, space, tag, b.Context, len(payload))
 	return nil
+}
+
+// took accounts for a message of n bytes, which the peer could well afford.
+func (s *Session) took(n int) {
+	s.granted -= wire.Overhead + int64(n)
+	s.unheard = false
+	s.received++
+	s.peer.counts.Received++
+	s.peer.counts.ReceivedBytes += uint64(n)
 }
 
 // onMessage takes in a message that came with its bytes.

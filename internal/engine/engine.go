@@ -113,7 +113,8 @@ type Engine struct {
 
 // New returns an Engine with no peers.
 func New(cfg Config) *Engine {
-	if cfg.Queue.hook == nil {
+	if cfg.Queue.hook == nil && cfg.Hook != nil {
+		cfg.Queue.forbidBare()
 		cfg.Queue.hook = cfg.Hook
 	}
 	return &Engine{

@@ -38,7 +38,7 @@ func (e *Engine) Leftovers() error {
 	if b := e.budget; b.held != 0 || b.charged != charged || len(e.sessions) != len(e.attached.appendTo(nil)) {
 		return fmt.Errorf("an idle engine holds %d, and has charged %d for %d granted", b.held, b.charged, charged)
 	}
-	if q := e.queue; q.waiting != [4]int{} || q.indexed != [spaces]int{} || q.kept != 0 || q.fresh.head != nil || len(q.posted.items())+len(q.unexpected.items()) != 0 {
+	if q := e.queue; q.waiting != [4]int{} || q.indexed != [spaces]int{} || q.kept != 0 || q.fresh.head != nil || q.bare.head != q.bare.tail || len(q.posted.items())+len(q.unexpected.items()) != 0 {
 		return fmt.Errorf("an idle queue counts %v receives", q.waiting)
 	}
 	return nil

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"sync/atomic"
+
 	"github.com/weft/weft/internal/atomics"
 	"github.com/weft/weft/internal/mem"
 	"github.com/weft/weft/internal/wire"
@@ -19,6 +21,7 @@ type mapping struct {
 	key, base uint64
 	rights    Rights
 	segment   *mem.Segment
+	words     []atomic.Uint64 // the segment's, if the rights allow atomics
 }
 
 // share lets the peer map r, where that gives it no more than frames would.
@@ -46,7 +49,9 @@ func (s *Session) onMap(c *wire.Control) error {
 	if fd := s.sharer.TakeFile(); fd >= 0 {
 		var err error
 		if m.segment, err = mem.MapSegment(fd, int64(c.Words[2]), m.rights&RightWrite != 0); err == nil {
-			put(&s.mapped, m.key, m)
+			if put(&s.mapped, m.key, m); m.rights&RightRead != 0 && m.rights&RightWrite != 0 {
+				m.words = m.segment.Words()
+			}
 		}
 	}
 	return nil
@@ -69,22 +74,29 @@ func (s *Session) unmap(key uint64) {
 	m.segment.Close()
 }
 
+// mapping returns the peer's region with that key, if it is mapped.
+func (s *Session) mapping(key uint64) *mapping {
+	if s.recent == nil || s.recent.key != key {
+		s.recent = s.mapped[key]
+	}
+	return s.recent
+}
+
+// holds reports whether an access with those flags must go by frames. A cancelled
+// one may still land, and must not undo it.
+func (s *Session) holds(flags Flags) bool {
+	return s.abandoned > 0 || flags != 0 &&
+		(flags&HasData != 0 || flags&AfterAccess != 0 && s.requests+s.streamed > 0 || flags&AfterSends != 0 && s.acked < s.sent)
+}
+
 // direct returns the mapped bytes of an access that may run now, or no segment.
 func (s *Session) direct(flags Flags, need Rights, key, address uint64, n int64) ([]byte, *mem.Segment) {
-	m := s.recent
-	if m == nil || m.key != key {
-		if m = s.mapped[key]; m == nil {
-			return nil, nil
-		}
-		s.recent = m
-	}
-	if flags&(HasData|AfterAccess|AfterSends) != 0 &&
-		(flags&HasData != 0 || flags&AfterAccess != 0 && s.requests+s.streamed > 0 || flags&AfterSends != 0 && s.acked < s.sent) {
+	m := s.mapping(key)
+	if m == nil || s.holds(flags) {
 		return nil, nil
 	}
 	off, status := locate(m.rights, need, m.base, int64(len(m.segment.Bytes)), address, n)
-	// A cancelled access may still land, and must not undo a later one.
-	if status != wire.OK || s.abandoned > 0 || m.segment.Revoked() {
+	if status != wire.OK || m.segment.Revoked() {
 		return nil, nil
 	}
 	return m.segment.Bytes[off : off+n], m.segment
@@ -140,15 +152,19 @@ func (p *Peer) TryWrite(flags Flags, key, address uint64, data []byte) bool {
 // TryFetchAdd is TryRead for adding to a 64-bit integer. It returns the old value.
 func (p *Peer) TryFetchAdd(flags Flags, key, address, delta uint64) (uint64, bool) {
 	s := p.idle(flags)
-	if s == nil {
+	if s == nil || s.holds(flags) {
 		return 0, false
 	}
-	bytes, segment := s.direct(flags, RightRead|RightWrite, key, address, 8)
-	if segment == nil || mem.Address(bytes)&7 != 0 {
+	m := s.mapping(key)
+	if m == nil {
 		return 0, false
 	}
-	old := mem.Word(bytes).Add(delta) - delta
-	if segment.Revoked() {
+	off := address - m.base
+	if address < m.base || off%8 != 0 || off/8 >= uint64(len(m.words)) || m.segment.Revoked() {
+		return 0, false
+	}
+	old := m.words[off/8].Add(delta) - delta
+	if m.segment.Revoked() {
 		return 0, false
 	}
 	p.counts.Atomics++

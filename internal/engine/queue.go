@@ -15,6 +15,7 @@ import (
 // and keeps wildcards in a chain for each source, so only a wildcard ever passes
 // over an entry.
 type Queue struct {
+	bare       bareRing    // all younger than those in fresh
 	fresh      list[Op]    // all younger than those in posted
 	indexed    [spaces]int // the receives in posted, by space
 	kept       int         // the unexpected messages
@@ -67,6 +68,9 @@ func keyOf(shape int, space wire.Space, from *Peer, tag uint64) key {
 // directed at a peer with no connection asks for one, so that it cannot outlive
 // the peer unnoticed.
 func (q *Queue) Post(op *Op) {
+	if q.bare.head != q.bare.tail {
+		q.dressAll()
+	}
 	q.turn++
 	op.order = q.turn
 	if q.kept == 0 && q.hook == nil && q.closed == nil && !op.unusual && (op.Peer == nil || op.Peer.session != nil) {
@@ -161,14 +165,18 @@ func (q *Queue) index(op *Op) {
 }
 
 func (q *Queue) indexAll() {
+	q.dressAll()
 	for op := q.fresh.first(); op != nil; op = q.fresh.first() {
 		q.index(op)
 	}
 }
 
 func (op *Op) accepts(from *Peer, space wire.Space, tag uint64) bool {
-	return (op.Tag^tag)&^op.Ignore == 0 && op.Space == space && (op.Peer == nil || op.Peer == from || op.Peer.number == from.number)
+	return (op.Tag^tag)&^op.Ignore == 0 && op.Space == space && op.Peer.covers(from)
 }
+
+// covers reports whether a receive that is directed at p, which may be nil, accepts from.
+func (p *Peer) covers(from *Peer) bool { return p == nil || p.number == from.number }
 
 func (q *Queue) earliest(k key, tag, ignore uint64) *Message {
 	for n := q.unexpected.head(k); n != nil; n = n.next {
@@ -222,10 +230,18 @@ func (q *Queue) find(from *Peer, space wire.Space, tag uint64) (op *Op) {
 	if op != nil {
 		return op
 	}
-	for op = q.fresh.first(); op != nil && !op.accepts(from, space, tag); op = q.fresh.first() {
+	for op = q.oldest(); op != nil && !op.accepts(from, space, tag); op = q.oldest() {
 		q.index(op)
 	}
 	return op
+}
+
+// oldest returns the oldest receive that is not indexed, or nil.
+func (q *Queue) oldest() *Op {
+	if q.fresh.head == nil && q.bare.head != q.bare.tail {
+		return q.dress()
+	}
+	return q.fresh.first()
 }
 
 func (op *Op) unpost() {
@@ -263,6 +279,7 @@ func (q *Queue) keep(m *Message) {
 
 // Posted lists the receives that wait for a match, oldest first.
 func (q *Queue) Posted() []*Op {
+	q.dressAll()
 	ops := q.fresh.appendTo(q.posted.items())
 	slices.SortFunc(ops, func(a, b *Op) int { return cmp.Compare(a.order, b.order) })
 	return ops
@@ -272,6 +289,7 @@ func (q *Queue) Posted() []*Op {
 // unexpected messages.
 func (q *Queue) Close(err error) {
 	q.closed = err
+	q.forbidBare()
 	for _, op := range q.Posted() {
 		op.Cancel(err)
 	}

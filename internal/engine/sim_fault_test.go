@@ -82,6 +82,7 @@ func (s *slot) running() bool { return !s.end.Stopped() }
 
 func (m *model) startProcess(first *slot) {
 	queue, regions := engine.NewQueue(), new(engine.Regions)
+	queue.SetBareSink(m)
 	for _, s := range first.process() {
 		e := &end{slot: s, number: len(m.ends), config: engine.Config{
 			Queue: queue, Regions: regions, Revive: m.oneIn(2), Events: m.oneIn(8),

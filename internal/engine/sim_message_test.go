@@ -191,7 +191,9 @@ func (m *model) postReceive(e *end, r *pattern, flags engine.Flags, size int) {
 		}
 	}
 	m.trace("%v is posted: space %d tag %d ignore %#x", o, r.space, r.tag, r.ignore)
-	e.Queue.Post(o.op)
+	if m.oneIn(4) || !o.postBare() {
+		e.Queue.Post(o.op)
+	}
 }
 
 func tookMessage(op *engine.Op) bool {

@@ -11,6 +11,7 @@ import (
 	"github.com/weft/weft/internal/engine/enginetest"
 	"github.com/weft/weft/internal/fault"
 	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/wire"
 )
 
 const maxSize = 700 << 10
@@ -42,6 +43,7 @@ func (m *model) size() int {
 
 // operation is what the model knows of one Op.
 type operation struct {
+	bare    bool // it is posted, and its Op is not
 	m       *model
 	op      *engine.Op
 	number  int
@@ -73,10 +75,6 @@ func (m *model) begin(e *end, kind engine.Kind, flags engine.Flags, p *engine.Pe
 	m.clock++
 	m.posted++
 	o := &operation{m: m, op: e.Engine.Pool.Get(), number: m.clock, kind: kind, flags: flags, end: e, peer: p, bytes: buf}
-	if kind == engine.Recv && flags == 0 && m.oneIn(2) {
-		o.op.Free()
-		o.op = e.Engine.Pool.GetReceive()
-	}
 	o.op.Kind, o.op.Flags, o.op.Peer, o.op.Sink, o.op.Context = kind, flags, p, o, uint64(o.number)
 	switch {
 	case flags&engine.Multi != 0 || !m.oneIn(m.odds.far):
@@ -159,14 +157,40 @@ func (o *operation) Complete(op *engine.Op) {
 
 // consume frees a completion now or later.
 func (m *model) consume(op *engine.Op) {
-	switch {
-	case m.oneIn(m.odds.hoard):
+	if m.oneIn(m.odds.hoard) {
 		m.held = append(m.held, op)
-	case op.Kind == engine.Recv && op.Err == nil:
-		op.FreeReceive()
-	default:
+	} else {
 		op.Free()
 	}
+}
+
+// postBare posts a receive without its Op, if it can.
+func (o *operation) postBare() bool {
+	op := o.op
+	if o.flags != 0 || op.Buffer.Far != nil {
+		return false
+	}
+	b := o.end.Queue.PostBare(op.Peer)
+	if o.bare = b != nil; o.bare {
+		*b = engine.Bare{Buf: op.Buffer.Bytes, From: op.Peer, Tag: op.Tag, Ignore: op.Ignore, Context: op.Context, Space: op.Space}
+		op.Buffer.Bytes, op.Peer, op.Tag, op.Ignore, op.Context, op.Space = nil, nil, 0, 0, 0, 0
+	}
+	return o.bare
+}
+
+// Dress implements engine.BareSink.
+func (m *model) Dress(context uint64) *engine.Op {
+	i := slices.IndexFunc(m.live, func(o *operation) bool { return o.bare && uint64(o.number) == context })
+	m.must(i >= 0, "receive %d is not bare", context)
+	m.live[i].bare = false
+	return m.live[i].op
+}
+
+// Received implements engine.BareSink.
+func (m *model) Received(from *engine.Peer, space wire.Space, tag, context uint64, n int) {
+	op := m.Dress(context)
+	op.Peer, op.Space, op.Tag, op.Context, op.Len = from, space, tag, context, int64(n)
+	op.Sink.Complete(op)
 }
 
 func (m *model) readCompletions() {
@@ -213,6 +237,9 @@ func (m *model) cancel() {
 
 func (o *operation) cancel() {
 	o.m.trace("%v is cancelled", o)
+	if o.bare {
+		o.end.Queue.Posted()
+	}
 	if fetching := o.op.Fetching(); fetching != nil {
 		o.m.identify(fetching).returned = true
 	}

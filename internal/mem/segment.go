@@ -28,6 +28,11 @@ func (s *Segment) Revoke() { s.flag.Store(1) }
 // Revoked reports whether the owner has revoked the segment.
 func (s *Segment) Revoked() bool { return s.flag.Load() != 0 }
 
+// Words returns Bytes, which start on a page, as integers.
+func (s *Segment) Words() []atomic.Uint64 {
+	return unsafe.Slice((*atomic.Uint64)(unsafe.Pointer(unsafe.SliceData(s.Bytes))), len(s.Bytes)/8)
+}
+
 // Address returns where b starts, for alignment checks and for a peer's pull.
 func Address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
 

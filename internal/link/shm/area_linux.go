@@ -46,10 +46,8 @@ func (c *conn) reserveData(n, kind int, id uint64) []byte {
 	if at := start & (c.span - 1); at+size > c.span { // a record never wraps
 		start += c.span - at
 	}
-	for c.written-c.freed == slotCount || start+size-c.dataHead > c.span {
-		if !c.reclaim() {
-			return nil
-		}
+	if c.written-c.freed == slotCount && !c.reclaim() || !c.hasRoom(start+size) {
+		return nil
 	}
 	c.dataTail = start + size
 	c.touched = true
@@ -59,6 +57,16 @@ func (c *conn) reserveData(n, kind int, id uint64) []byte {
 	start &= c.span - 1
 	c.reserved, c.long = headerOf(c.written+1, n, kind), [2]uint64{uint64(start), id}
 	return c.outData[start:][:n]
+}
+
+// hasRoom reports whether the data area is free up to end.
+func (c *conn) hasRoom(end uint32) bool {
+	for end-c.dataHead > c.span {
+		if !c.reclaim() {
+			return false
+		}
+	}
+	return true
 }
 
 // widen makes the link wide if it may. It returns false if the reader must first

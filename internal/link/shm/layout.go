@@ -15,12 +15,13 @@ import (
 // small enough for the two copies of a large message to overlap early, and large
 // enough for its slot not to matter.
 const (
-	lineSize   = 64
-	slotCount  = 256
-	inlineSize = lineSize - 8
-	dataSize   = 4 << 20 // of which a writer uses as much as it likes
-	pieceSize  = 32 << 10
-	maxFrame   = 16<<10 + 128
+	lineSize  = 64
+	slotCount = 256
+	bodySize  = lineSize - 8
+	maxInline = bodySize + 4*lineSize
+	dataSize  = 4 << 20 // of which a writer uses as much as it likes
+	pieceSize = 32 << 10
+	maxFrame  = 16<<10 + 128
 )
 
 // shared is the layout of the memfd, after the page that mem.Segment keeps. Side
@@ -52,9 +53,17 @@ type slot struct {
 	// header is the low 32 bits of the slot's number, counting from 1, then 24
 	// bits of length, then a kind.
 	header atomic.Uint64
-	// body is an inline frame; or the offset of the bytes in the data area, and
-	// for a piece its transfer's id.
-	body [inlineSize]byte
+	// body is an inline frame, which may run on over the whole of the next slots; or
+	// the offset of the bytes in the data area, and for a piece its transfer's id.
+	body [bodySize]byte
+}
+
+// restOf returns how many further slots an inline frame of n bytes takes.
+func restOf(n int) uint64 { return uint64(n+lineSize-bodySize-1) / lineSize }
+
+// inline returns the frame of n bytes that starts after that many slots.
+func inline(ring *[slotCount]slot, after uint64, n int) []byte {
+	return (*[slotCount * lineSize]byte)(unsafe.Pointer(ring))[after%slotCount*lineSize+lineSize-bodySize:][:n]
 }
 
 const (

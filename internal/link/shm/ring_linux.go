@@ -26,6 +26,7 @@ type conn struct {
 	consumed uint64
 	answered uint64 // written, at the last arrival
 
+	claims
 	area
 	doorbell
 	puller
@@ -40,22 +41,33 @@ const (
 	bytesPerSlot = 4 << 10
 )
 
-// claimSlots divides slotCount. More gains nothing.
-const claimSlots = 8
-
 func (c *conn) Start(func()) link.Traits {
 	return link.Traits{Path: "shm", Fd: c.fd, MaxFrame: maxFrame, Memory: true}
 }
 
 func (c *conn) Reserve(n int) []byte {
-	if n > inlineSize {
+	if !c.fitsInline(n) {
 		return c.reserveData(n, longFrame, 0)
 	}
-	if c.written-c.freed == slotCount && !c.reclaim() {
-		return nil
-	}
 	c.reserved = headerOf(c.written+1, n, inlineFrame)
-	return c.out[c.written%slotCount].body[:n]
+	return inline(c.out, c.written, n)
+}
+
+// fitsInline reports whether the next slots can take a frame of n bytes.
+func (c *conn) fitsInline(n int) bool {
+	if n > maxInline {
+		return false
+	}
+	rest := restOf(n)
+	if c.written%slotCount+rest >= slotCount {
+		return false
+	}
+	for c.written+rest-c.freed >= slotCount {
+		if !c.reclaim() {
+			return false
+		}
+	}
+	return true
 }
 
 // reclaim takes back what the peer has consumed, and reports whether there was any.
@@ -70,18 +82,23 @@ func (c *conn) reclaim() bool {
 
 func (c *conn) Commit() {
 	s := &c.out[c.written%slotCount]
-	if c.reserved>>56 != inlineFrame { // written late, so that the line moves only once
+	if c.reserved>>56 == inlineFrame {
+		c.wroteRest = restOf(int(c.reserved >> 32))
+	} else { // written late, so that the line moves only once
 		link.PutHead(s.body[:], c.long[0], c.long[1])
+		c.wroteRest = 0
 	}
 	if !c.awake {
 		c.rouse()
 	}
+	c.written += c.wroteRest
 	if c.publish(s, c.reserved) {
 		c.ring()
 	}
 }
 
-// publish shows the next slot to the peer, and reports whether that may want its bell.
+// publish shows a record to the peer, and reports whether that may want its bell.
+// written counts all of its slots but one.
 func (c *conn) publish(s *slot, header uint64) bool {
 	mem.RaceSync()
 	mem.Release(&s.header, header)
@@ -92,51 +109,39 @@ func (c *conn) publish(s *slot, header uint64) bool {
 
 func (c *conn) Post(first, second uint64, payload []byte) bool {
 	n := link.PostHead + len(payload)
-	if n > inlineSize {
-		return c.postLong(first, second, payload)
-	}
-	if c.written-c.freed == slotCount && !c.reclaim() {
-		return false
-	}
-	if !c.awake {
-		c.rouse()
+	if n > bodySize || c.written-c.freed == slotCount || !c.awake {
+		return c.postReserved(first, second, payload)
 	}
 	s := &c.out[c.written%slotCount]
 	mem.CopyShort(s.body[link.PostHead:], payload)
 	link.PutHead(s.body[:], first, second)
+	c.wroteRest = 0
 	if c.publish(s, headerOf(c.written+1, n, inlineFrame)) {
 		c.ring()
 	}
-	if c.written%claimSlots == 0 && c.written-c.answered > 1 {
+	if c.claimed <= c.written+claimStride && c.written-c.answered > claimStride/2 {
 		c.claimAhead()
 	}
 	return true
 }
 
-// claimAhead wins back the lines of some free slots that a burst will soon fill.
-// Stores this close together wait for their lines at the same time, and those of
-// one message after another do not.
-func (c *conn) claimAhead() {
-	first := c.written + claimSlots
-	for first+claimSlots-c.freed > slotCount {
-		if !c.reclaim() {
-			return
-		}
-	}
-	slots := (*[claimSlots]slot)(c.out[first%slotCount:])
-	for i := range slots {
-		slots[i].body[0] = 0
-	}
-}
-
-func (c *conn) postLong(first, second uint64, payload []byte) bool {
-	frame := c.reserveData(link.PostHead+len(payload), longFrame, 0)
+func (c *conn) postReserved(first, second uint64, payload []byte) bool {
+	frame := c.Reserve(link.PostHead + len(payload))
 	if frame == nil {
 		return false
 	}
+	const start = bodySize - link.PostHead
+	if c.reserved>>56 == inlineFrame && len(payload) > start { // the line that the peer polls comes last
+		copy(frame[bodySize:], payload[start:])
+		copy(frame[link.PostHead:], payload[:start])
+	} else {
+		c.fill(frame[link.PostHead:], payload)
+	}
 	link.PutHead(frame, first, second)
-	c.fill(frame[link.PostHead:], payload)
 	c.Commit()
+	if c.wroteRest != 0 && c.claimed <= c.written+claimStride && c.written-c.answered > claimStride {
+		c.claimAhead()
+	}
 	return true
 }
 
@@ -159,35 +164,65 @@ func (c *conn) Poll(r link.Receiver, ready bool) (bool, error) {
 		c.rouse()
 	}
 	if !c.arrived() {
+		if c.restedAt != c.written {
+			c.claimAtRest()
+		} else if c.readRest != 0 {
+			c.watchRest()
+		}
 		return false, c.ended // set before the look at the ring, so nothing is left in it
 	}
-	left := batchSlots
 	// What answers our last write is mostly alone, and the line of the next slot
 	// may be with the writer: the wait for it would hold up our own answer.
-	if c.answered != c.written && !ready {
+	left, answer := batchSlots, c.answered != c.written && !ready
+	if answer {
 		c.answered, left = c.written, 1
 	}
 	for {
 		mem.RaceSync()
 		s := &c.in[c.consumed%slotCount]
 		var err error
-		if n := s.header.Load() >> 32; n <= inlineSize { // the kind is 0
+		if n := s.header.Load() >> 32; n <= bodySize { // the kind is 0
+			c.readRest = 0
 			err = r.Frame(s.body[:n])
 			c.consumed++
+		} else if n <= maxInline {
+			err = c.deliverInline(r, int(n))
 		} else {
 			left -= int(n&0xffffff) / bytesPerSlot
 			err = c.deliverLong(r, s, int(n&0xffffff), int(n>>24))
 			c.consumed++
+			c.readRest = 0
 			c.publishConsumed()
 		}
 		if err != nil {
 			return true, err
 		}
 		if left--; left <= 0 || !c.arrived() {
-			c.publishConsumed()
-			return true, nil
+			break
 		}
 	}
+	if answer {
+		c.claimAnswer()
+	}
+	c.publishConsumed()
+	return true, nil
+}
+
+// deliverInline hands over a frame of several slots.
+func (c *conn) deliverInline(r link.Receiver, n int) error {
+	if c.readRest = restOf(n); c.consumed%slotCount+c.readRest >= slotCount {
+		return fmt.Errorf("%w: its ring holds a frame of %d bytes that runs past the last slot", fault.Protocol, n)
+	}
+	err := r.Frame(inline(c.in, c.consumed, n))
+	c.consumed++
+	for range c.readRest {
+		// Bytes of the frame lie where a header will, and must not pass for it.
+		if h := &c.in[c.consumed%slotCount].header; uint32(h.Load()) == uint32(c.consumed+1+slotCount) {
+			h.Store(uint64(uint32(c.consumed + 1)))
+		}
+		c.consumed++
+	}
+	return err
 }
 
 // arrived reports whether the next slot is published.

@@ -36,7 +36,7 @@ func TestAnAbsurdRecordIsAProtocolError(t *testing.T) {
 		n, kind int
 		offset  uint64
 	}{
-		{inlineSize + 1, inlineFrame, 0}, {0, longFrame, 0}, {0, piece, 0}, {maxFrame + 1, longFrame, 0}, {8, piece + 1, 0},
+		{maxInline + 1, inlineFrame, 0}, {0, longFrame, 0}, {0, piece, 0}, {maxFrame + 1, longFrame, 0}, {8, piece + 1, 0},
 		{1<<24 - 1, piece, 0}, {8, piece, dataSize - 7}, {8, longFrame, dataSize + 1}, {8, piece, 1<<64 - 4},
 	} {
 		a, b := pair(t)
@@ -45,6 +45,51 @@ func TestAnAbsurdRecordIsAProtocolError(t *testing.T) {
 		var got collector
 		if _, err := b.Poll(&got, false); !errors.Is(err, fault.Protocol) || got.longest+len(got.landed) > 0 {
 			t.Errorf("%+v: %v", c, err)
+		}
+	}
+}
+
+func TestAFrameMayNotRunPastTheLastSlot(t *testing.T) {
+	a, b := pair(t)
+	b.consumed = slotCount - 1
+	a.out[slotCount-1].header.Store(headerOf(slotCount, bodySize+1, inlineFrame))
+	var got collector
+	if _, err := b.Poll(&got, false); !errors.Is(err, fault.Protocol) || got.longest > 0 {
+		t.Error(err)
+	}
+}
+
+// recorder is a Receiver that keeps frames.
+type recorder struct {
+	collector
+	frames [][]byte
+}
+
+func (r *recorder) Frame(frame []byte) error {
+	r.frames = append(r.frames, slices.Clone(frame))
+	return nil
+}
+
+func TestBytesThatLookLikeAHeaderAreNeverTakenForOne(t *testing.T) {
+	a, b := pair(t)
+	for i := range 20 * slotCount {
+		frame := noise(link.PostHead + i*7%(maxInline+lineSize))
+		for rest := uint64(1); int(rest)*lineSize <= len(frame); rest++ {
+			binary.LittleEndian.PutUint64(frame[rest*lineSize-8:], headerOf(a.written+1+rest+slotCount, 1, inlineFrame))
+		}
+		if i%2 == 0 {
+			copy(a.Reserve(len(frame)), frame)
+			a.Commit()
+		} else if !a.Post(binary.LittleEndian.Uint64(frame), binary.LittleEndian.Uint64(frame[8:]), frame[link.PostHead:]) {
+			t.Fatal("there is no room")
+		}
+		var got recorder
+		for _, c := range []*conn{a, b, b} {
+			_, err := c.Poll(&got, false)
+			check(t, err)
+		}
+		if len(got.frames) != 1 || !slices.Equal(got.frames[0], frame) {
+			t.Fatalf("frame %d, of %d bytes, arrived as %x", i, len(frame), got.frames)
 		}
 	}
 }

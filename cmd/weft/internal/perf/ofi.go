@@ -71,10 +71,8 @@ func (d *ofiDriver) again(err error) bool {
 }
 
 func (d *ofiDriver) drain() {
-	for d.Pending > 0 && d.err == nil {
-		if err := d.Poll(); err != nil {
-			d.err = err
-		}
+	if d.err == nil {
+		d.err = d.Drain()
 	}
 }
 
@@ -126,30 +124,46 @@ func (d *ofiDriver) pingPong(count int) {
 }
 
 func (d *ofiDriver) stream(count int) {
-	in, out := d.incoming(0), d.outgoing(0, 0)
 	for i := 0; d.next(i, count); i += window {
-		d.slide()
-		if d.leader {
-			for j := range window {
-				if d.stride != 0 {
-					out = d.outgoing(j, i+j)
-				}
-				d.send(tagData, out)
-			}
+		if d.slide(); d.leader {
+			d.sendWindow(i)
 			d.drain()
 			d.recv(tagSync, nil)
 		} else {
-			for j := range window {
-				if d.stride != 0 {
-					in = d.incoming(j)
-				}
-				d.recv(tagData, in)
-			}
+			d.recvWindow()
 			d.drain()
 			d.arrivedAll(window, i)
 			d.send(tagSync, nil)
 		}
 		d.drain()
+	}
+}
+
+// sendWindow and recvWindow make the first try themselves, where C would inline
+// send and recv.
+func (d *ofiDriver) sendWindow(seq int) {
+	out := d.outgoing(0, 0)
+	for j := range window {
+		if d.stride != 0 {
+			out = d.outgoing(j, seq+j)
+		}
+		if len(out) > d.injectSize || d.TInject(out, d.Peer, tagData) != nil {
+			d.send(tagData, out)
+		}
+	}
+}
+
+func (d *ofiDriver) recvWindow() {
+	in := d.incoming(0)
+	for j := range window {
+		if d.stride != 0 {
+			in = d.incoming(j)
+		}
+		if d.TRecv(in, ofi.AddrUnspec, tagData, 0, 0) == nil {
+			d.Pending++
+		} else {
+			d.recv(tagData, in)
+		}
 	}
 }
 

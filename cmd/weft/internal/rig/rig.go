@@ -90,13 +90,33 @@ func (r *Rig) Open(info *ofi.Info) (err error) {
 func (r *Rig) Poll() error {
 	n, err := r.cq.Read(r.entries[:])
 	r.Pending -= n
-	if err == nil {
-		return nil
-	}
-	if r.idle++; r.idle%4096 != 0 && Again(err) {
+	if r.calm(err) {
 		return nil
 	}
 	return r.pause(err)
+}
+
+// Drain reads the queue until nothing is Pending.
+func (r *Rig) Drain() error {
+	for r.Pending > 0 {
+		n, err := r.cq.Read(r.entries[:])
+		if r.Pending -= n; r.calm(err) {
+			continue
+		}
+		if err := r.pause(err); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// calm reports whether a read that ended with err needs no pause.
+func (r *Rig) calm(err error) bool {
+	if err == nil {
+		return true
+	}
+	r.idle++
+	return r.idle%4096 != 0 && Again(err)
 }
 
 func (r *Rig) pause(err error) error {
