@@ -196,7 +196,7 @@ func (r *receiver) receivedFully(from *engine.Peer, space wire.Space, tag, conte
 
 // Dress implements engine.BareSink.
 func (r *receiver) Dress(uint64) *engine.Op {
-	op := r.ep.lane.pool.Get()
+	op := r.ep.lane.pool.GetLean()
 	op.Sink = r
 	return op
 }
@@ -211,7 +211,7 @@ func (r *receiver) Complete(op *engine.Op) {
 	if !isPart(op) {
 		r.pending--
 	}
-	if op.Claimed != nil { // it was cancelled, and may be tried again
+	if op.Extra != nil && op.Claimed != nil { // it was cancelled, and may be tried again
 		r.keepClaim(op.Context, op.Claimed)
 	}
 	to, source, from := r.reporter(op.Peer), AddrNotAvail, ""

@@ -93,6 +93,7 @@ type Op struct {
 
 	next    *Op // in a Pool or in Completions
 	pool    *Pool
+	queue   *Queue   // that a receive is indexed in, or returns to if its message is withdrawn
 	place   node[Op] // in a peer's queue, a receive chain, or a session's work or unacked
 	order   uint64   // a receive's turn, or a request's sequence number
 	state   state
@@ -118,7 +119,6 @@ type Extra struct {
 	Region  *Region // of a remote access
 
 	bySource node[Op] // an indexed, directed receive, in its peer's list
-	queue    *Queue   // that a receive is indexed in, or returns to if its message is withdrawn
 	session  *Session // that the Op is in flight on
 	charged  *Session // whose credit the Op holds until it is freed
 	message  *Message // the announcement that a receive has matched
@@ -153,6 +153,13 @@ const (
 // Extend makes the fields of Extra ready to be set.
 func (op *Op) Extend() *Op {
 	op.unusual = true
+	return op.withExtra()
+}
+
+func (op *Op) withExtra() *Op {
+	if op.Extra == nil {
+		op.Extra = new(Extra)
+	}
 	return op
 }
 

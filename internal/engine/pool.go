@@ -4,8 +4,8 @@ import "github.com/weft/weft/internal/wire"
 
 // Pool recycles Ops under one progress group's lock. The zero value is ready.
 type Pool struct {
-	free *Op
-	size int
+	free, lean *Op // with an Extra, and without
+	size       int
 }
 
 // poolLimit trades the memory kept after a burst for allocations in the next.
@@ -13,11 +13,27 @@ const poolLimit = 16 << 10
 
 // Get returns a cleared Op.
 func (p *Pool) Get() *Op {
-	op := p.free
-	if op == nil {
-		return &Op{pool: p, Extra: new(Extra)}
+	if p.free == nil {
+		return p.GetLean().withExtra()
 	}
-	p.free = op.next
+	return p.take(&p.free)
+}
+
+// GetLean is Get for a receive, whose Extra may be nil until Extend. That spares a
+// deep queue over half of its memory.
+func (p *Pool) GetLean() *Op {
+	switch {
+	case p.lean != nil:
+		return p.take(&p.lean)
+	case p.free != nil:
+		return p.take(&p.free)
+	}
+	return &Op{pool: p}
+}
+
+func (p *Pool) take(list **Op) *Op {
+	op := *list
+	*list = op.next
 	p.size--
 	return op
 }
@@ -30,8 +46,12 @@ func (op *Op) Free() {
 	}
 	*op = Op{}
 	if p.size < poolLimit {
-		op.pool, op.Extra, op.next = p, extra, p.free
-		p.free = op
+		list := &p.free
+		if extra == nil {
+			list = &p.lean
+		}
+		op.pool, op.Extra, op.next = p, extra, *list
+		*list = op
 		p.size++
 	}
 }

@@ -150,7 +150,7 @@ func (q *Queue) enter(op *Op) {
 func (q *Queue) chainFor(op *Op) *list[Op] {
 	shape := shapeOf(op.Peer, op.Ignore)
 	if op.Peer != nil {
-		op.Peer.receives.push(&op.bySource, op)
+		op.Peer.receives.push(&op.withExtra().bySource, op)
 	}
 	op.indexed, op.queue = true, q
 	q.indexed[op.Space%spaces]++
@@ -251,7 +251,9 @@ func (op *Op) unpost() {
 		op.indexed = false
 		op.queue.indexed[op.Space%spaces]--
 		op.queue.waiting[shapeOf(op.Peer, op.Ignore)]--
-		op.bySource.leave()
+		if op.Peer != nil {
+			op.bySource.leave()
+		}
 	}
 }
 

@@ -75,6 +75,9 @@ func (m *model) begin(e *end, kind engine.Kind, flags engine.Flags, p *engine.Pe
 	m.clock++
 	m.posted++
 	o := &operation{m: m, op: e.Engine.Pool.Get(), number: m.clock, kind: kind, flags: flags, end: e, peer: p, bytes: buf}
+	if kind == engine.Recv && flags == 0 && m.oneIn(2) {
+		o.op = new(engine.Pool).GetLean()
+	}
 	o.op.Kind, o.op.Flags, o.op.Peer, o.op.Sink, o.op.Context = kind, flags, p, o, uint64(o.number)
 	switch {
 	case flags&engine.Multi != 0 || !m.oneIn(m.odds.far):
