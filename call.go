@@ -29,7 +29,9 @@ func (e *Endpoint) newCall() *call {
 	if c == nil {
 		return &call{endpoint: e}
 	}
-	e.calls = c.next
+	if e.calls = c.next; len(c.ops) > 0 {
+		c.clear()
+	}
 	return c
 }
 
@@ -79,6 +81,14 @@ func (c *call) end() {
 	e := c.endpoint
 	c.clear()
 	c.next, e.calls = e.calls, c
+	e.group.Unlock()
+}
+
+// leave is end for a call that was one receive. An answer may be waiting to be
+// sent, so freeing the operation is left to the next call.
+func (c *call) leave() {
+	e, op := c.endpoint, c.ops[0]
+	op.Buffer.Bytes, op.Peer, c.next, e.calls = nil, nil, e.calls, c
 	e.group.Unlock()
 }
 

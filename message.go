@@ -46,8 +46,18 @@ func (p *Peer) Send(ctx context.Context, tag Tag, data []byte) error {
 // Recv receives p's next message with that tag, and returns how many bytes it
 // put in buf. If the message was longer, the error is [ErrTruncated].
 func (p *Peer) Recv(ctx context.Context, tag Tag, buf []byte) (int, error) {
-	status, err := p.endpoint.Recv(ctx, Match{Tag: tag, From: p}, buf)
-	return min(status.Len, len(buf)), err
+	if err := ctx.Err(); err != nil {
+		return 0, failure("recv", p.peer, err)
+	}
+	c, op := p.endpoint.await(ctx, Match{Tag: tag, From: p}, buf)
+	if op.Err != nil {
+		status, err := received("recv", op)
+		c.leave()
+		return min(status.Len, len(buf)), err
+	}
+	n := int(op.Len)
+	c.leave()
+	return n, nil
 }
 
 // Recv receives the next message that m accepts. If it was longer than buf, the
@@ -57,13 +67,19 @@ func (e *Endpoint) Recv(ctx context.Context, m Match, buf []byte) (Status, error
 	if err := e.check(ctx, m.From); err != nil {
 		return Status{}, failure("recv", m.From.inner(), err)
 	}
+	c, op := e.await(ctx, m, buf)
+	status, err := received("recv", op)
+	c.leave()
+	return status, err
+}
+
+// await begins a call that is one receive, and waits for it.
+func (e *Endpoint) await(ctx context.Context, m Match, buf []byte) (*call, *engine.Op) {
 	c := e.begin()
 	op := c.receive(m, buf)
 	e.queue.Post(op)
 	c.wait(ctx)
-	status, err := received("recv", op)
-	c.end()
-	return status, err
+	return c, op
 }
 
 // check refuses a call whose context has ended, or whose peer is a stranger.

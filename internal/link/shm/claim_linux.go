@@ -34,7 +34,11 @@ func (c *conn) claimSlots(from, end uint64) {
 
 // claimAnswer comes just before an answer is likely to be written. Any sooner, and
 // the peer's polling would take the line back.
-func (c *conn) claimAnswer() { c.claimSlots(c.written, c.written+1+c.wroteRest) }
+func (c *conn) claimAnswer() {
+	for i := c.written; i <= c.written+c.wroteRest && i-c.freed < slotCount; i++ {
+		c.out[i%slotCount].body[0] = 0
+	}
+}
 
 // claimAhead runs ahead of a burst. Stores this close together wait for their lines
 // at the same time, and those of one message after another do not.
