@@ -20,7 +20,7 @@ const maxMapped = 8192
 type mapping struct {
 	key, base uint64
 	rights    Rights
-	segment   *mem.Segment
+	segment   mem.Segment
 	words     []atomic.Uint64 // the segment's, if the rights allow atomics
 }
 
@@ -47,8 +47,8 @@ func (s *Session) onMap(c *wire.Control) error {
 	m := &mapping{key: c.Words[0], base: c.Words[1], rights: Rights(c.Code)}
 	s.unmap(m.key)
 	if fd := s.sharer.TakeFile(); fd >= 0 {
-		var err error
-		if m.segment, err = mem.MapSegment(fd, int64(c.Words[2]), m.rights&RightWrite != 0); err == nil {
+		if segment, err := mem.MapSegment(fd, int64(c.Words[2]), m.rights&RightWrite != 0); err == nil {
+			m.segment = *segment
 			if put(&s.mapped, m.key, m); m.rights&RightRead != 0 && m.rights&RightWrite != 0 {
 				m.words = m.segment.Words()
 			}
@@ -70,16 +70,25 @@ func (s *Session) unmap(key uint64) {
 		}
 	}
 	delete(s.mapped, key)
-	s.recent = nil
+	s.recent = mapping{}
 	m.segment.Close()
 }
 
 // mapping returns the peer's region with that key, if it is mapped.
 func (s *Session) mapping(key uint64) *mapping {
-	if s.recent == nil || s.recent.key != key {
-		s.recent = s.mapped[key]
+	if s.recent.key != key || s.recent.rights == 0 {
+		return s.recall(key)
 	}
-	return s.recent
+	return &s.recent
+}
+
+// recall keeps a copy of a mapping at hand, which spares each access two loads in a row.
+func (s *Session) recall(key uint64) *mapping {
+	m := s.mapped[key]
+	if m != nil {
+		s.recent = *m
+	}
+	return m
 }
 
 // holds reports whether an access with those flags must go by frames. A cancelled
@@ -99,7 +108,7 @@ func (s *Session) direct(flags Flags, need Rights, key, address uint64, n int64)
 	if status != wire.OK || m.segment.Revoked() {
 		return nil, nil
 	}
-	return m.segment.Bytes[off : off+n], m.segment
+	return m.segment.Bytes[off : off+n], &m.segment
 }
 
 // idle returns the session if an operation without an Op may pass the queue.
@@ -238,7 +247,7 @@ func (s *Session) copyMapped(op *Op) int64 {
 		op.Buffer.Filled(int(n))
 	}
 	if op.off += n; err != nil || op.off == op.end || m.segment.Revoked() {
-		s.finish(op, s.checked(op, m.segment, err))
+		s.finish(op, s.checked(op, &m.segment, err))
 		s.retry = true
 	}
 	return n

@@ -50,7 +50,7 @@ type Session struct {
 	fetches   uint64
 
 	mapped   map[uint64]*mapping // the peer's regions, by key
-	recent   *mapping
+	recent   mapping
 	shared   map[*Region]struct{} // ours that it has mapped
 	leases   map[uint64]*lease    // as mapped and shared, on a link.Mover
 	grants   map[*Region]*grant
