@@ -55,13 +55,18 @@ func (g *Group) finishRound() (moved bool) {
 	return moved
 }
 
+// showLife tells the keeper that whoever holds the lock is polling.
+func (g *Group) showLife() {
+	if !g.swept.Load() {
+		g.swept.Store(true)
+	}
+}
+
 func (g *Group) sweep() (moved bool) {
 	if g.closed {
 		return false
 	}
-	if !g.swept.Load() {
-		g.swept.Store(true)
-	}
+	g.showLife()
 	if g.signal.Load() {
 		g.signal.Store(false)
 		moved = g.readMail()

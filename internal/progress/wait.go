@@ -18,15 +18,18 @@ const (
 	timeSlice   = time.Millisecond      // a yield that takes longer has met a process that does not yield
 	hogWithin   = 64                    // yields; rarer long ones cost less than sleeping would
 	hoggedSkips = 256                   // waits that then go straight to sleep
+	shareEvery  = 50 * time.Microsecond // as yieldEvery, for a spinner that has work
 	clockEvery  = 128                   // in units of a round's weight
 )
 
 // A caller that leaves others parked must see to the polling. Waking the keeper
 // costs microseconds, which is wasted on a caller that is straight back; so after
-// promptLeaves quick returns in a row, the keeper's tick is left to cover.
+// promptLeaves quick returns, the keeper's tick is left to cover. Until then the
+// keeper itself delays the caller, by taking its lock or its processor.
 const (
-	promptLeaves = 256
-	quickReturn  = 20 * time.Microsecond
+	promptLeaves   = 256
+	quickReturn    = 60 * time.Microsecond // enough to ring a doorbell
+	hinderedReturn = 200 * time.Microsecond
 )
 
 type waiting struct {
@@ -41,6 +44,7 @@ type waiting struct {
 	suspicion int // yields to go until the last long one is forgotten
 	prompt    int
 	leftAt    time.Duration
+	shareAt   time.Duration
 	procs     int
 }
 
@@ -69,10 +73,7 @@ func (w *Waiter) Reset() { w.done = false }
 // the lock meanwhile.
 func (g *Group) Wait(ctx context.Context, w *Waiter) (err error) {
 	if g.leftAt != 0 {
-		if g.prompt--; now()-g.leftAt > quickReturn {
-			g.prompt = promptLeaves
-		}
-		g.prompt, g.leftAt = max(g.prompt, 0), 0
+		g.noteReturn()
 	}
 	for !w.done && err == nil {
 		if g.keeping { // it has let go of the lock, and stops when it gets it back
@@ -96,6 +97,20 @@ func (g *Group) Wait(ctx context.Context, w *Waiter) (err error) {
 		w.done, err = false, nil
 	}
 	return err
+}
+
+// noteReturn judges how long the last caller was away.
+func (g *Group) noteReturn() {
+	away := now() - g.leftAt
+	g.leftAt = 0
+	switch {
+	case g.prompt == 0 && away > quickReturn:
+		g.prompt = promptLeaves / 8
+	case away > hinderedReturn:
+		g.prompt = min(g.prompt+promptLeaves/16, promptLeaves)
+	case g.prompt > 0:
+		g.prompt--
+	}
 }
 
 // drowsy reports whether waits have been long, so that the next will not spin.
@@ -139,12 +154,16 @@ func (g *Group) spin(ctx context.Context, w *Waiter) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
+		g.showLife()
 		t := now()
 		if movedAt == 0 {
 			movedAt, yieldedAt = t, t
 		}
 		switch {
 		case moved:
+			if t >= g.shareAt {
+				g.shareProcessor(t)
+			}
 		case t-movedAt >= patience:
 			if patience > 0 {
 				g.misses = min(g.misses+1, maxMisses)
@@ -202,6 +221,15 @@ func (g *Group) yield(start time.Duration, goroutines bool) time.Duration {
 	t := now()
 	g.crowded = t-start > 2*switchTime
 	return t
+}
+
+// shareProcessor yields in the middle of a long transfer. The kernel may queue a
+// thread that was just woken behind this one for a whole time slice, even with
+// another processor idle. Others get at most a ninth of the time in this way.
+func (g *Group) shareProcessor(start time.Duration) {
+	schedYield()
+	t := now()
+	g.shareAt = t + max(shareEvery, 8*(t-start))
 }
 
 // GiveWay comes before a Wait by a caller that has probably just made other
