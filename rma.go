@@ -77,16 +77,21 @@ const (
 )
 
 func (p *Peer) accessMany(ctx context.Context, kind engine.Kind, extents []Extent) error {
+	var flags engine.Flags
+	var total int64
 	for i := range extents {
 		if err := checkAccess(context.Background(), extents[i].Offset); err != nil {
 			return fmt.Errorf("extent %d: %w", i, err)
+		}
+		if total += int64(len(extents[i].Buf)); total >= engine.MinUncached {
+			flags = engine.Uncached
 		}
 	}
 	for done := 0; done < len(extents); {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		n, err := p.accessBatch(ctx, kind, extents[done:])
+		n, err := p.accessBatch(ctx, kind, flags, extents[done:])
 		if done += n; err != nil {
 			return fmt.Errorf("extent %d: %w", done, err)
 		}
@@ -95,13 +100,15 @@ func (p *Peer) accessMany(ctx context.Context, kind engine.Kind, extents []Exten
 }
 
 // accessBatch does the first n extents, or fails at the one with index n.
-func (p *Peer) accessBatch(ctx context.Context, kind engine.Kind, extents []Extent) (n int, err error) {
+func (p *Peer) accessBatch(ctx context.Context, kind engine.Kind, flags engine.Flags, extents []Extent) (n int, err error) {
 	c := p.endpoint.begin()
 	defer c.end()
 	for copied := 0; n < min(len(extents), extentBatch) && copied < mappedStretch; n++ {
 		pending := c.pending
-		if p.peer.Post(c.access(kind, extents[n])); c.pending == pending {
-			copied += int(c.ops[n].Len)
+		op := c.access(kind, extents[n])
+		op.Flags = flags
+		if p.peer.Post(op); c.pending == pending {
+			copied += int(op.Len)
 		}
 	}
 	c.wait(ctx)

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/internal/engine"
 	"github.com/weft/weft/internal/mem"
 )
 
@@ -146,4 +147,29 @@ func TestManyExtentsWithTheirOwnKeys(t *testing.T) {
 			t.Fatal(err)
 		}
 	})
+}
+
+func TestMappedJobsLargerThanTheCaches(t *testing.T) {
+	p := newPair(t, weft.Config{})
+	data := noise(engine.MinUncached + 70_001)
+	region, got := must(p.b.Alloc(len(data)+3, readWrite)), make([]byte, len(data))
+	cut := func(buf []byte) (extents []weft.Extent) {
+		for at, n := 0, 0; at < len(buf); at += n {
+			n = min(len(buf)-at, 1+len(extents)*len(extents)*37%400_000)
+			extents = append(extents, weft.Extent{Key: region.Key(), Offset: int64(3 + at), Buf: buf[at : at+n]})
+		}
+		return extents
+	}
+	for _, extentsOf := range []func([]byte) []weft.Extent{cut, func(buf []byte) []weft.Extent {
+		return []weft.Extent{{Key: region.Key(), Offset: 3, Buf: buf}}
+	}} {
+		check(t, p.ab.Read(p.ctx, region.Key(), 0, got[:1])) // which maps it
+		clear(got)
+		clear(region.Bytes())
+		check(t, p.ab.WriteMany(p.ctx, extentsOf(data)))
+		check(t, p.ab.ReadMany(p.ctx, extentsOf(got)))
+		if !bytes.Equal(got, data) || !bytes.Equal(region.Bytes()[3:], data) {
+			t.Errorf("%d extents changed the data", len(extentsOf(got)))
+		}
+	}
 }

@@ -85,17 +85,20 @@ func throughput(size int, f func()) float64 {
 func readMany() {
 	ctx, buf := context.Background(), bytes.Repeat([]byte{2}, regionSize)
 	measure := func(title string, peer *weft.Peer, key weft.Key) {
-		list := make([]weft.Extent, extents)
+		inOrder, shuffled := make([]weft.Extent, extents), make([]weft.Extent, extents)
 		for i, at := range rand.Perm(extents) {
-			list[i] = weft.Extent{Key: key, Offset: int64(at) * extentSize, Buf: buf[i*extentSize:][:extentSize]}
+			inOrder[i] = weft.Extent{Key: key, Offset: int64(i) * extentSize, Buf: buf[i*extentSize:][:extentSize]}
+			shuffled[i] = weft.Extent{Key: key, Offset: int64(at) * extentSize, Buf: inOrder[i].Buf}
 		}
 		read := func(name string, f func() error) contender {
 			check(f())
 			return contender{name, func() float64 { return throughput(regionSize, func() { check(f()) }) }}
 		}
-		compare("4,096 scattered extents of 16 KiB, or one read of 64 MiB: "+title, "MB/s",
-			read("ReadMany", func() error { return peer.ReadMany(ctx, list) }),
-			read("Read", func() error { return peer.Read(ctx, key, 0, buf) }))
+		whole := read("Read", func() error { return peer.Read(ctx, key, 0, buf) })
+		compare("4,096 extents of 16 KiB in order, or one read of 64 MiB: "+title, "MB/s",
+			read("ReadMany", func() error { return peer.ReadMany(ctx, inOrder) }), whole)
+		compare("The same, with the extents in random order", "MB/s",
+			read("ReadMany", func() error { return peer.ReadMany(ctx, shuffled) }), whole)
 	}
 	withMemory("shm", func(peer *weft.Peer, mapped, exposed weft.Key) {
 		measure("shm, Alloc", peer, mapped)

@@ -204,7 +204,7 @@ func (s *Session) startMapped(op *Op) bool {
 	}
 	op.place.leave()
 	if op.Len <= quantum {
-		op.complete(s.checked(op, segment, op.exchange(bytes, 0)))
+		op.complete(s.checked(op, segment, op.exchange(bytes)))
 		return true
 	}
 	s.streamed++
@@ -213,17 +213,44 @@ func (s *Session) startMapped(op *Op) bool {
 	return true
 }
 
-// exchange copies between mapped bytes and op's buffer at off.
-func (op *Op) exchange(bytes []byte, off int64) error {
-	if op.Kind == Read {
-		return op.Buffer.Store(bytes, off)
+// exchange copies between mapped bytes and the whole of op's buffer.
+func (op *Op) exchange(bytes []byte) error {
+	switch {
+	case op.Buffer.Far == nil && op.Kind == Read:
+		op.copy(op.Buffer.Bytes, bytes)
+	case op.Buffer.Far == nil:
+		op.copy(bytes, op.Buffer.Bytes)
+	case op.Kind == Read:
+		return op.Buffer.Store(bytes, 0)
+	default:
+		return op.Buffer.Load(bytes, 0)
 	}
-	return op.Buffer.Load(bytes, off)
+	return nil
+}
+
+// copy is the built-in, by the quickest way for a piece of op.
+func (op *Op) copy(dst, src []byte) int64 {
+	const shortest, scattered = 4 << 10, 64 << 10
+	n := min(len(dst), len(src))
+	switch {
+	case op.Flags&Uncached == 0 && op.Len < MinUncached || n < shortest || op.Buffer.Far != nil:
+		copy(dst, src)
+	case n <= scattered:
+		mem.CopyScattered(dst[:n], src[:n])
+	default:
+		mem.CopyAround(dst[:n], src[:n])
+	}
+	return int64(n)
 }
 
 // checked is the outcome of an access that has just left the mapping.
 func (s *Session) checked(op *Op, segment *mem.Segment, err error) error {
-	if mem.Fence(); segment.Revoked() {
+	if op.Kind == Read && op.Flags&Uncached != 0 {
+		mem.LoadFence()
+	} else {
+		mem.Fence()
+	}
+	if segment.Revoked() {
 		return refusal(wire.NoRegion, op.Key, op.Address, op.Len)
 	}
 	if err == nil {
@@ -241,9 +268,9 @@ func (s *Session) copyMapped(op *Op) int64 {
 	var err error
 	if op.Kind == Write {
 		window, err = op.Buffer.Source(op.off, op.end-op.off)
-		n = int64(copy(bytes, window))
+		n = op.copy(bytes, window)
 	} else if window, err = op.Buffer.Sink(op.off, n); err == nil {
-		n = int64(copy(window, bytes))
+		n = op.copy(window, bytes)
 		op.Buffer.Filled(int(n))
 	}
 	if op.off += n; err != nil || op.off == op.end || m.segment.Revoked() {

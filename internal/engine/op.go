@@ -60,7 +60,13 @@ const (
 	// AfterReplies, with AfterAccess, also waits for the earlier accesses to complete.
 	// Until then their Sink may still change this Op's HasData and Unreported.
 	AfterReplies
+	// Uncached says that an access is part of a job of MinUncached bytes or more. Other
+	// threads may see what a read has stored only after a Fence, or an Unlock.
+	Uncached
 )
+
+// MinUncached is the size of a job that would only flush the processor's caches.
+const MinUncached = 32 << 20
 
 // MaxInject is the most that an Op with Inject carries.
 const MaxInject = 4 << 10

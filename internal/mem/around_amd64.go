@@ -26,3 +26,25 @@ func CopyAround(dst, src []byte) {
 //
 //go:noescape
 func copyLines(dst, src *byte, n int)
+
+// CopyScattered is CopyAround for some KiB that are in no cache. The processor is
+// slow to start reading ahead, so four runs go at once. Its stores are ordered only
+// by a later Fence.
+func CopyScattered(dst, src []byte) {
+	const line = 64
+	head := int(-Address(dst) % line)
+	if !CanCopyAround || len(src) < head+4*line {
+		copy(dst, src)
+		return
+	}
+	quarter := (len(src) - head) / 4 &^ (line - 1)
+	tail := head + 4*quarter
+	copy(dst, src[:head])
+	copyQuarters(&dst[head], &src[head], quarter)
+	copy(dst[tail:], src[tail:])
+}
+
+// copyQuarters copies four runs of quarter > 0 bytes, which are whole cache lines of dst.
+//
+//go:noescape
+func copyQuarters(dst, src *byte, quarter int)
