@@ -108,6 +108,7 @@ func (cq *CQ) Read(entries []CQEntry) (int, error) {
 	if f.head = at; n == 0 {
 		return f.takeRestAndUnlock(entries, n)
 	}
+	f.group.Anticipate()
 	f.group.Unlock()
 	return n, nil
 }

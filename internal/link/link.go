@@ -62,6 +62,7 @@ type Traits struct {
 	// Polled says that the link needs Flush, but is otherwise as one of Memory: Poll
 	// makes no system call unless ready is set, and Fd tells only after Arm.
 	Polled bool
+	Claim  *Claim // or nil
 }
 
 // The range of Traits.MaxFrame. A peer's frame longer than the link's own

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/weft/weft/internal/link"
 )
 
 // Mode says who makes progress, and who may call.
@@ -38,9 +40,10 @@ type Group struct {
 	contenders atomic.Int32 // goroutines that wait for the lock
 	mu         sync.Mutex
 
-	hot       []*Handle // polled in every round
-	again     []*Handle // to be polled in the next round
-	dirty     []*Handle // written to, and not flushed
+	hot       []*Handle   // polled in every round
+	claim     *link.Claim // of the one that last moved
+	again     []*Handle   // to be polled in the next round
+	dirty     []*Handle   // written to, and not flushed
 	tasks     []Task
 	later     []Task // they join tasks after the next poll
 	rounds    uint64
@@ -81,7 +84,7 @@ func now() time.Duration { return time.Since(epoch) }
 
 // New starts a Group. The caller does not hold its lock.
 func New(mode Mode) (*Group, error) {
-	g := &Group{auto: mode == Auto, interval: minInterval, ready: make(chan struct{}, 1), stop: make(chan struct{})}
+	g := &Group{auto: mode == Auto, claim: &noClaim, interval: minInterval, ready: make(chan struct{}, 1), stop: make(chan struct{})}
 	g.prompt, g.procs = promptLeaves, runtime.GOMAXPROCS(0)
 	var err error
 	if g.poller, err = newPoller(); err != nil {

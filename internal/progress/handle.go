@@ -1,6 +1,7 @@
 package progress
 
 import (
+	"cmp"
 	"container/heap"
 	"slices"
 	"time"
@@ -23,6 +24,7 @@ type Source interface {
 type Handle struct {
 	source Source
 	group  *Group
+	claim  *link.Claim
 	hot    bool
 	used   bool // it has moved since the last cooling
 	again  bool
@@ -42,6 +44,9 @@ type Handle struct {
 	due   time.Duration
 	timer int // its place in the heap, plus one
 }
+
+// noClaim is never due.
+var noClaim link.Claim
 
 // interest is what a descriptor is watched for.
 type interest uint8
@@ -67,6 +72,7 @@ func (g *Group) Watch(source Source) (*Handle, error) {
 	wake := func() { g.poll(h, true) }
 	traits := source.Start(func() { g.Post(wake) })
 	h.fd, h.memory, h.cheap = traits.Fd, traits.Memory, traits.Memory || traits.Polled
+	h.claim = cmp.Or(traits.Claim, &noClaim)
 	if h.fd >= 0 {
 		if err := g.poller.add(h); err != nil {
 			return nil, err

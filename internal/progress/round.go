@@ -22,7 +22,7 @@ func (g *Group) round() (moved bool) {
 	}
 	for i := 0; i < len(g.hot); i++ {
 		if h := g.hot[i]; h.source.Poll(false) {
-			h.used, moved = true, true
+			h.used, moved, g.claim = true, true, h.claim
 		}
 	}
 	if g.countdown -= g.weight; g.countdown <= 0 || g.weight == 0 || g.signal.Load() {
@@ -142,6 +142,10 @@ func (g *Group) Progress() bool {
 	}
 	return moved
 }
+
+// Anticipate is the last thing before a caller returns with what it has polled
+// for, and may answer. See link.Claim.
+func (g *Group) Anticipate() { g.claim.Stake() }
 
 // Refresh is Progress that also looks at every cold source.
 func (g *Group) Refresh() {

@@ -95,6 +95,7 @@ func (g *Group) Wait(ctx context.Context, w *Waiter) (err error) {
 	}
 	if w.done { // even by that last rest
 		w.done, err = false, nil
+		g.Anticipate()
 	}
 	return err
 }

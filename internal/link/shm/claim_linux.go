@@ -1,5 +1,7 @@
 package shm
 
+import "github.com/weft/weft/internal/link"
+
 // A line that the reader has read must be won back before it can be written, which
 // takes as long as the reader's fetching it. So the writer guesses that it will next
 // send what it last sent, and stores a byte in those lines while it has time. Only
@@ -14,12 +16,17 @@ const (
 )
 
 type claims struct {
-	claimed   uint64 // the slots up to this one have been
-	restedAt  uint64 // written, at the last empty poll
-	restTail  uint32 // and dataTail
-	wroteRest uint64 // how many slots the last frame ran on into
-	readRest  uint64 // the same for the last that was read
-	seen      uint64 // keeps the loads of watchRest
+	answer   link.Claim
+	claimed  uint64 // the slots up to this one have been
+	restedAt uint64 // written, at the last empty poll
+	restTail uint32 // and dataTail
+}
+
+// offerClaim leaves the next slot for the poller to claim, if what has arrived is
+// short. A longer answer takes so long to write that the line would be lost again.
+func (c *conn) offerClaim() {
+	c.answer.Due = c.written-c.freed < slotCount && c.in[c.consumed%slotCount].header.Load()>>32 <= bodySize
+	c.answer.At = &c.out[c.written%slotCount].body[0]
 }
 
 // claimSlots claims the slots that would be published as from+1 to end.
@@ -28,14 +35,6 @@ func (c *conn) claimSlots(from, end uint64) {
 		c.reclaim()
 	}
 	for i := from; i < min(end, c.freed+slotCount); i++ {
-		c.out[i%slotCount].body[0] = 0
-	}
-}
-
-// claimAnswer comes just before an answer is likely to be written. Any sooner, and
-// the peer's polling would take the line back.
-func (c *conn) claimAnswer() {
-	for i := c.written; i <= c.written+c.wroteRest && i-c.freed < slotCount; i++ {
 		c.out[i%slotCount].body[0] = 0
 	}
 }
@@ -52,7 +51,7 @@ func (c *conn) claimAhead() {
 func (c *conn) claimAtRest() {
 	slots, bytes := c.written-c.restedAt, min(c.dataTail-c.restTail, claimBytes)
 	c.restedAt, c.restTail = c.written, c.dataTail
-	if slots >= claimStride {
+	if slots > 1 { // the first is the one that the peer polls
 		from := max(c.claimed, c.written+1)
 		c.claimed = max(from, c.written+min(slots, claimBurst))
 		c.claimSlots(from, c.claimed)
@@ -62,13 +61,5 @@ func (c *conn) claimAtRest() {
 	}
 	for at := uint32(0); at < bytes; at += lineSize {
 		c.outData[(c.dataTail+at)&(c.span-1)] = 0
-	}
-}
-
-// watchRest polls the slots that the next frame may run on into, so that its lines
-// all come at once.
-func (c *conn) watchRest() {
-	for i := range c.readRest {
-		c.seen = c.in[(c.consumed+1+i)%slotCount].header.Load()
 	}
 }

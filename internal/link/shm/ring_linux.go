@@ -42,7 +42,7 @@ const (
 )
 
 func (c *conn) Start(func()) link.Traits {
-	return link.Traits{Path: "shm", Fd: c.fd, MaxFrame: maxFrame, Memory: true}
+	return link.Traits{Path: "shm", Fd: c.fd, MaxFrame: maxFrame, Memory: true, Claim: &c.answer}
 }
 
 func (c *conn) Reserve(n int) []byte {
@@ -83,15 +83,13 @@ func (c *conn) reclaim() bool {
 func (c *conn) Commit() {
 	s := &c.out[c.written%slotCount]
 	if c.reserved>>56 == inlineFrame {
-		c.wroteRest = restOf(int(c.reserved >> 32))
+		c.written += restOf(int(c.reserved >> 32))
 	} else { // written late, so that the line moves only once
 		link.PutHead(s.body[:], c.long[0], c.long[1])
-		c.wroteRest = 0
 	}
 	if !c.awake {
 		c.rouse()
 	}
-	c.written += c.wroteRest
 	if c.publish(s, c.reserved) {
 		c.ring()
 	}
@@ -104,6 +102,7 @@ func (c *conn) publish(s *slot, header uint64) bool {
 	mem.Release(&s.header, header)
 	c.tails[c.written%slotCount] = c.dataTail
 	c.written++
+	c.answer.Due = false
 	return c.peer.state.Load() >= armed
 }
 
@@ -115,7 +114,6 @@ func (c *conn) Post(first, second uint64, payload []byte) bool {
 	s := &c.out[c.written%slotCount]
 	mem.CopyShort(s.body[link.PostHead:], payload)
 	link.PutHead(s.body[:], first, second)
-	c.wroteRest = 0
 	if c.publish(s, headerOf(c.written+1, n, inlineFrame)) {
 		c.ring()
 	}
@@ -139,7 +137,7 @@ func (c *conn) postReserved(first, second uint64, payload []byte) bool {
 	}
 	link.PutHead(frame, first, second)
 	c.Commit()
-	if c.wroteRest != 0 && c.claimed <= c.written+claimStride && c.written-c.answered > claimStride {
+	if c.reserved>>56 == inlineFrame && c.claimed <= c.written+claimStride && c.written-c.answered > claimStride {
 		c.claimAhead()
 	}
 	return true
@@ -166,23 +164,21 @@ func (c *conn) Poll(r link.Receiver, ready bool) (bool, error) {
 	if !c.arrived() {
 		if c.restedAt != c.written {
 			c.claimAtRest()
-		} else if c.readRest != 0 {
-			c.watchRest()
 		}
 		return false, c.ended // set before the look at the ring, so nothing is left in it
 	}
 	// What answers our last write is mostly alone, and the line of the next slot
 	// may be with the writer: the wait for it would hold up our own answer.
-	left, answer := batchSlots, c.answered != c.written && !ready
-	if answer {
+	left := batchSlots
+	if c.answer.Due = false; c.answered != c.written && !ready {
 		c.answered, left = c.written, 1
+		c.offerClaim()
 	}
 	for {
 		mem.RaceSync()
 		s := &c.in[c.consumed%slotCount]
 		var err error
 		if n := s.header.Load() >> 32; n <= bodySize { // the kind is 0
-			c.readRest = 0
 			err = r.Frame(s.body[:n])
 			c.consumed++
 		} else if n <= maxInline {
@@ -191,7 +187,6 @@ func (c *conn) Poll(r link.Receiver, ready bool) (bool, error) {
 			left -= int(n&0xffffff) / bytesPerSlot
 			err = c.deliverLong(r, s, int(n&0xffffff), int(n>>24))
 			c.consumed++
-			c.readRest = 0
 			c.publishConsumed()
 		}
 		if err != nil {
@@ -201,21 +196,19 @@ func (c *conn) Poll(r link.Receiver, ready bool) (bool, error) {
 			break
 		}
 	}
-	if answer {
-		c.claimAnswer()
-	}
 	c.publishConsumed()
 	return true, nil
 }
 
 // deliverInline hands over a frame of several slots.
 func (c *conn) deliverInline(r link.Receiver, n int) error {
-	if c.readRest = restOf(n); c.consumed%slotCount+c.readRest >= slotCount {
+	rest := restOf(n)
+	if c.consumed%slotCount+rest >= slotCount {
 		return fmt.Errorf("%w: its ring holds a frame of %d bytes that runs past the last slot", fault.Protocol, n)
 	}
 	err := r.Frame(inline(c.in, c.consumed, n))
 	c.consumed++
-	for range c.readRest {
+	for range rest {
 		// Bytes of the frame lie where a header will, and must not pass for it.
 		if h := &c.in[c.consumed%slotCount].header; uint32(h.Load()) == uint32(c.consumed+1+slotCount) {
 			h.Store(uint64(uint32(c.consumed + 1)))
@@ -263,6 +256,6 @@ func (c *conn) Close() error {
 	c.narrow()
 	c.closeSocket()
 	c.segment.Close()
-	c.segment, c.ended = nil, io.ErrClosedPipe
+	c.segment, c.ended, c.answer.Due = nil, io.ErrClosedPipe, false
 	return nil
 }

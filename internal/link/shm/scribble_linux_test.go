@@ -3,6 +3,7 @@ package shm
 import (
 	"encoding/binary"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"unsafe"
@@ -92,6 +93,35 @@ func TestBytesThatLookLikeAHeaderAreNeverTakenForOne(t *testing.T) {
 			t.Fatalf("frame %d, of %d bytes, arrived as %x", i, len(frame), got.frames)
 		}
 	}
+}
+
+func TestClaimingLinesChangesNoUnreadByte(t *testing.T) {
+	a, b := pair(t)
+	random, source := rand.New(rand.NewPCG(1, 2)), noise(2*maxFrame)
+	ends, claims := [2]*conn{a, b}, [2]*link.Claim{a.Start(nil).Claim, b.Start(nil).Claim}
+	var unread [2][][]byte
+	for range 20_000 {
+		me := random.IntN(2)
+		for longest, n := []int{bodySize, maxInline, maxFrame}[random.IntN(3)], []int{0, 1, 1, 300}[random.IntN(4)]; n > 0; n-- {
+			frame := source[random.IntN(maxFrame):][:link.PostHead+random.IntN(longest-link.PostHead+1)]
+			if !ends[me].Post(binary.LittleEndian.Uint64(frame), binary.LittleEndian.Uint64(frame[8:]), frame[link.PostHead:]) {
+				break
+			}
+			unread[1-me] = append(unread[1-me], frame)
+		}
+		claims[me].Stake()
+		var got recorder
+		for range random.IntN(8) {
+			_, err := ends[me].Poll(&got, false)
+			check(t, err)
+		}
+		if !slices.EqualFunc(got.frames, unread[me][:len(got.frames)], slices.Equal) {
+			t.Fatal("a frame arrived changed")
+		}
+		unread[me] = unread[me][len(got.frames):]
+	}
+	a.Close()
+	claims[0].Stake()
 }
 
 func TestAClaimToHaveReadWhatWasNeverWrittenMakesNoRoom(t *testing.T) {
