@@ -13,6 +13,11 @@ import (
 // up at any point and lose nothing: a cancelled receive puts the announcement
 // back, and a withdrawn message puts the receive back.
 
+// Waiting for a Fetch costs a round trip. So while the peer's receives have been
+// waiting for their messages, a lone one is streamed ahead. If no receive is there
+// its bytes are dropped, and fetched later. Past maxAhead the trip does not matter.
+const maxAhead = 1 << 20
+
 var errWithdrawn = fmt.Errorf("%w: the sender withdrew the message", fault.Canceled)
 
 func (s *Session) announce(op *Op) bool {
@@ -33,10 +38,20 @@ func (s *Session) announce(op *Op) bool {
 		op.release()
 		return false
 	}
+	ahead := s.awaited && len(s.pending) == 0 && len(a.Ticket) == 0 && 0 < len(op.Buffer.Bytes) && op.Len <= maxAhead
+	if ahead {
+		a.Flags |= wire.Ahead
+	}
 	a.Put(frame)
-	s.commit(op, wire.Overhead)
-	op.Extend().offered = len(a.Ticket) > 0
-	s.await(op)
+	s.conn.Commit()
+	if op.Extend().offered = len(a.Ticket) > 0; ahead { // in one write with its announcement
+		op.transfer, op.end = wire.Transfer(wire.OfAhead, s.sent+1), op.Len
+		op.off = int64(s.conn.Stream(op.transfer, op.Buffer.Bytes))
+	}
+	s.number(op, wire.Overhead)
+	if s.await(op); ahead && op.off < op.end {
+		s.schedule(op, streaming)
+	}
 	return true
 }
 
@@ -52,9 +67,12 @@ func (s *Session) onAnnounce(frame []byte) error {
 	if err := s.spend(wire.Overhead); err != nil || s.state != open {
 		return err
 	}
+	s.arriving, s.ahead = s.received, a.Flags&wire.Ahead != 0
+	a.Flags &^= wire.Ahead
 	m := s.newMessage(a.Header, a.Len, s.received, a.Ticket)
 	put(&s.announced, m.seq, m)
 	m.queue.offer(m)
+	s.arriving = 0
 	return nil
 }
 
@@ -66,6 +84,8 @@ func (s *Session) fetch(m *Message, op *Op) {
 	switch {
 	case op.end == 0:
 		s.fetched(op, nil)
+	case m.seq == s.arriving && s.ahead && op.end == m.Len:
+		s.expect(op, wire.Transfer(wire.OfAhead, m.seq))
 	case s.pulls() && len(m.bytes) > 0:
 		s.schedule(op, pulling)
 	default:
@@ -77,7 +97,11 @@ func (s *Session) askForStream(op *Op) {
 	s.fetches++
 	op.off = 0
 	s.expect(op, wire.Transfer(wire.OfMessage, s.fetches))
-	s.send(&wire.Control{Kind: wire.KindFetch, Words: [3]uint64{op.message.seq, s.fetches, uint64(op.end)}})
+	c := wire.Control{Kind: wire.KindFetch, Words: [3]uint64{op.message.seq, s.fetches, uint64(op.end)}}
+	if op.message.seq == s.arriving {
+		c.Code = wire.Awaited
+	}
+	s.send(&c)
 }
 
 // pull copies one piece of a message or an access from the peer's memory.

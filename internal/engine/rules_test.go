@@ -77,6 +77,31 @@ func TestAFenceWaitsForTheAckOfASendThatAReplyHasPassed(t *testing.T) {
 	})
 }
 
+func TestAMessageThatWasStreamedAheadInVainIsFetchedWhole(t *testing.T) {
+	inManyOrders(t, engine.Config{}, func(s *scene) {
+		const size = 100 << 10
+		p := s.connect()
+		for i, c := range []struct {
+			early bool
+			room  int
+		}{{true, size}, {true, size}, {false, size}, {true, size}, {true, size / 2}, {true, size}} {
+			send, receive := s.op(s.a.Engine, engine.Send, 0, 0), s.op(s.b.Engine, engine.Recv, 0, c.room)
+			send.Buffer.Bytes = bytes.Repeat([]byte{1, 2, 3, 4, byte(i)}, size/5)
+			if c.early {
+				s.b.Queue.Post(receive)
+			}
+			p.Post(send)
+			if s.run(); !c.early {
+				s.b.Queue.Post(receive)
+			}
+			s.run()
+			if send.Err != nil || errors.Is(receive.Err, fault.Truncated) != (c.room < size) || !bytes.HasPrefix(send.Buffer.Bytes, receive.Buffer.Bytes) {
+				t.Errorf("message %d: the send: %v; the receive: %v", i, send.Err, receive.Err)
+			}
+		}
+	})
+}
+
 func TestCancellingWhatHoldsUpACloseEndsIt(t *testing.T) {
 	inManyOrders(t, engine.Config{Budget: 1}, func(s *scene) {
 		p := s.connect()

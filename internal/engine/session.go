@@ -48,6 +48,9 @@ type Session struct {
 	landings  map[uint64]*Op
 	landing   *Op // the last one used
 	fetches   uint64
+	arriving  uint64 // the announcement that is being taken in, or 0
+	ahead     bool   // its bytes follow it
+	awaited   bool   // the peer's last Fetch came from a receive that was waiting
 
 	mapped   map[uint64]*mapping // the peer's regions, by key
 	recent   mapping
@@ -224,6 +227,7 @@ func (s *Session) onControl(kind wire.Kind, frame []byte) error {
 	case wire.KindReply:
 		return s.onReply(word, wire.Status(c.Code), c.Payload)
 	case wire.KindFetch:
+		s.awaited = c.Code == wire.Awaited
 		return s.onFetch(word, c.Words[1], c.Words[2])
 	case wire.KindDone:
 		return s.onDone(word)

@@ -84,6 +84,7 @@ const (
 	OfMessage TransferClass = iota // numbered by the Fetch that asked for it
 	OfWrite                        // numbered as the Write was
 	OfRead                         // numbered as the Read was
+	OfAhead                        // numbered as the Announce was
 )
 
 // Transfer returns the id under which a link streams transfer n of a class.

@@ -27,12 +27,13 @@ type Control struct {
 	Payload []byte
 }
 
-// Codes of Credit, Refuse and Pulled.
+// Codes of Credit, Refuse, Pulled and Fetch.
 const (
 	Tight     = 1 // announce messages in place of sending them
 	Duplicate = 1 // the two endpoints have a connection already
 	Rejected  = 2 // the application said no
 	Declined  = 1 // stream the bytes instead
+	Awaited   = 1 // a receive was waiting for the message
 )
 
 var words = [...]uint8{

@@ -54,6 +54,7 @@ const (
 	Fetching                     // an atomic asks for the old values
 	Pullable                     // a write carries a ticket for its bytes
 	Unreported                   // an access is a piece of one, and its target does not count it
+	Ahead                        // an announced message streams without waiting for a Fetch
 )
 
 // Space keeps one user of tags apart from the others.

@@ -28,11 +28,12 @@ func TestGoldenFrames(t *testing.T) {
 	} {
 		r.Bytes(f.name, control(f.kind, 1, "hi", a, b, c).bytes())
 	}
-	r.Textf("flags", "%d", []Flags{HasData, WantAck, Fetching, Pullable, Unreported})
+	r.Textf("flags", "%d", []Flags{HasData, WantAck, Fetching, Pullable, Unreported, Ahead})
 	r.Textf("spaces", "%d", []Space{Tagged, Untagged, Collective, Stream})
 	r.Textf("statuses", "%d", []Status{OK, NoRegion, NoRight, OutOfBounds, Misaligned, Unsupported, Withdrawn, DeviceFailed})
-	r.Textf("codes", "%d", []int{Tight, Duplicate, Rejected, Declined})
-	r.Textf("transfer 5 of a message, a write and a read", "%d %d %d", Transfer(OfMessage, 5), Transfer(OfWrite, 5), Transfer(OfRead, 5))
+	r.Textf("codes", "%d", []int{Tight, Duplicate, Rejected, Declined, Awaited})
+	r.Textf("transfer 5 of a message, a write, a read and a message sent ahead", "%d %d %d %d",
+		Transfer(OfMessage, 5), Transfer(OfWrite, 5), Transfer(OfRead, 5), Transfer(OfAhead, 5))
 	r.Textf("limits", "overhead %d, floor %d, requests %d, inline %d", Overhead, Floor, MaxRequests, MaxInline)
 	r.Check(t)
 }

@@ -2,9 +2,12 @@ package linktest
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"sync"
+
+	"github.com/weft/weft/internal/link"
 )
 
 // item is a frame, or a run of one transfer's bytes.
@@ -70,6 +73,11 @@ func (w *writer) write(n int) (refused bool) {
 				return true
 			}
 			w.sent += taken
+		} else if w.next%2 == 1 && it.size >= link.PostHead {
+			if !w.end.poster.Post(binary.LittleEndian.Uint64(data), binary.LittleEndian.Uint64(data[8:]), data[link.PostHead:]) {
+				return true
+			}
+			w.sent = it.size
 		} else {
 			room := w.end.Reserve(it.size)
 			if room == nil {

@@ -40,8 +40,12 @@ func (c *conn) Post(first, second uint64, payload []byte) bool {
 	record := c.out.room(frameHeader + n)
 	binary.LittleEndian.PutUint32(record, uint32(n))
 	link.PutHead(record[frameHeader:], first, second)
-	c.out.tail += frameHeader + n
-	copy(record[frameHeader+link.PostHead:], payload)
+	c.out.tail += frameHeader + link.PostHead
+	if len(payload) > batch*3/4 && !c.blocked { // nearly a batch by itself
+		c.writeWith(payload)
+	} else {
+		c.out.tail += copy(record[frameHeader+link.PostHead:], payload)
+	}
 	return true
 }
 
@@ -74,8 +78,6 @@ func (c *conn) addPieceHeader(id uint64, n int) {
 	c.out.tail += pieceHeader
 }
 
-// streamDirect writes what is queued and the piece in one call, and copies what
-// the pipe refuses of the piece.
 func (c *conn) streamDirect(id uint64, piece []byte) int {
 	if c.out.len() >= batch && !c.blocked {
 		c.flush()
@@ -84,17 +86,23 @@ func (c *conn) streamDirect(id uint64, piece []byte) int {
 		return 0
 	}
 	c.addPieceHeader(id, len(piece))
-	queued := c.out.len()
-	n := c.pipe.Write(c.out.data(), piece)
-	if c.blocked = n < queued+len(piece); c.blocked {
+	if c.writeWith(piece); c.blocked {
 		c.caution = min(c.caution+2, maxCaution)
 	} else {
 		c.caution = max(c.caution-1, 0)
 	}
-	c.out.head += min(n, queued)
-	c.out.add(piece[max(n-queued, 0):])
-	c.out.trim()
 	return len(piece)
+}
+
+// writeWith writes what is queued and data in one call, and copies what the pipe
+// refuses of data.
+func (c *conn) writeWith(data []byte) {
+	queued := c.out.len()
+	n := c.pipe.Write(c.out.data(), data)
+	c.blocked = n < queued+len(data)
+	c.out.head += min(n, queued)
+	c.out.add(data[max(n-queued, 0):])
+	c.out.trim()
 }
 
 func (c *conn) Flush() { c.flush() }
