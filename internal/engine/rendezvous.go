@@ -79,7 +79,8 @@ func (s *Session) onAnnounce(frame []byte) error {
 // fetch starts moving an announced message into op.
 func (s *Session) fetch(m *Message, op *Op) {
 	m.taker = op
-	op.Extend().message, op.session = m, s
+	op.Extend() // on its own: until then op may have no Extra
+	op.message, op.session = m, s
 	op.off, op.end = 0, min(m.Len, op.Buffer.Len())
 	switch {
 	case op.end == 0:
