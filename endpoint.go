@@ -50,11 +50,12 @@ type Config struct {
 	// own tcp provider, with weaker guarantees. It cannot go with Secret or TLS.
 	Libfabric bool
 
-	// PeerTimeout is how long a peer may be unreachable. Zero means 10 s. A peer
-	// that is only slow or stopped is not lost while its host answers.
+	// PeerTimeout is how long a peer may be unreachable. Zero means
+	// WEFT_PEER_TIMEOUT, or else 10 s. A peer that is only slow or stopped is not
+	// lost while its host answers.
 	PeerTimeout time.Duration
 	// Budget bounds the bytes held for messages that no receive has asked for yet.
-	// Past it, senders wait. Zero means 64 MiB.
+	// Past it, senders wait. Zero means WEFT_BUDGET, or else 64 MiB.
 	Budget int64
 	// Logger takes the endpoint's records. Nil means warnings on standard error.
 	Logger *slog.Logger

@@ -31,6 +31,8 @@ func RxAddr(addr Addr, index, bits int) Addr {
 
 // AVAttr describes an address vector (struct fi_av_attr).
 type AVAttr struct {
+	_ [0]func() // not comparable, so that it may gain any field
+
 	Type      AVType // both types number their peers from zero
 	RxCtxBits int    // the top bits of an Addr that name a receive context, up to 16
 	// Name shares the vector with this user's other processes that give the same

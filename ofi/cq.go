@@ -12,6 +12,8 @@ import (
 // CQAttr describes a completion queue (struct fi_cq_attr). Every queue has the
 // fullest format, and can be waited on.
 type CQAttr struct {
+	_ [0]func() // not comparable, so that it may gain any field
+
 	// Size is how many entries may be unread before posting returns [EAGAIN]; zero
 	// means 131,072. What was already posted still completes, so none is lost.
 	Size int

@@ -8,6 +8,8 @@ import (
 // EQAttr describes an event queue (struct fi_eq_attr). Every queue can be
 // written to and waited on.
 type EQAttr struct {
+	_ [0]func() // not comparable, so that it may gain any field
+
 	// Size is how many events may be unread before [EQ.Write] returns [EAGAIN];
 	// zero means 65,536. Weft's own events are never refused.
 	Size int

@@ -14,6 +14,8 @@ import (
 // Config chooses what a collector reports. The zero value gives the endpoint's
 // totals, in a number of series that does not grow with its peers.
 type Config struct {
+	_ [0]func() // not comparable, so that it may gain any field
+
 	// Peers adds series for each connected peer and each of its rails.
 	Peers bool
 }
