@@ -84,7 +84,7 @@ func (f *feed) prepare() {
 	f.bell.ring(f.group)
 	if f.tail == uint(len(f.slots)) {
 		unread := f.slots[f.head:]
-		if len(unread) > len(f.slots)/4 {
+		if len(unread) > len(f.slots)*3/4 {
 			f.slots = make([]slot, 2*len(f.slots))
 		}
 		f.head, f.tail = 0, uint(copy(f.slots, unread))

@@ -29,7 +29,7 @@ type Endpoint struct {
 	Offer      *Offer
 	Name       []byte
 	PacketSize int
-	Singly     bool // a send must end before the next to that address starts
+	Singly     bool // data waits until all sends to its address have ended
 
 	fabric, domain, av, cq, ep *object
 	prefix                     int
