@@ -154,9 +154,10 @@ func TestMappedJobsLargerThanTheCaches(t *testing.T) {
 	data := noise(engine.MinUncached + 70_001)
 	region, got := must(p.b.Alloc(len(data)+3, readWrite)), make([]byte, len(data))
 	cut := func(buf []byte) (extents []weft.Extent) {
-		for at, n := 0, 0; at < len(buf); at += n {
-			n = min(len(buf)-at, 1+len(extents)*len(extents)*37%400_000)
+		for at := 0; at < len(buf); {
+			n := min(len(buf)-at, 1+len(extents)*len(extents)*37%400_000)
 			extents = append(extents, weft.Extent{Key: region.Key(), Offset: int64(3 + at), Buf: buf[at : at+n]})
+			at += n
 		}
 		return extents
 	}
