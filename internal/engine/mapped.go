@@ -236,7 +236,7 @@ func (op *Op) copy(dst, src []byte) int64 {
 	case op.Flags&Uncached == 0 && op.Len < MinUncached || n < shortest || op.Buffer.Far != nil:
 		copy(dst, src)
 	case n <= scattered:
-		mem.CopyScattered(dst[:n], src[:n])
+		mem.CopyUnordered(dst[:n], src[:n])
 	default:
 		mem.CopyAround(dst[:n], src[:n])
 	}

@@ -10,6 +10,12 @@ var CanCopyAround = cpu.X86.HasAVX2
 // CopyAround is copy with stores that go round the caches. They are ordered
 // before any later store. The slices are of one length, and do not overlap.
 func CopyAround(dst, src []byte) {
+	CopyUnordered(dst, src)
+	storeFence()
+}
+
+// CopyUnordered is CopyAround for one of many pieces: only a later Fence orders its stores.
+func CopyUnordered(dst, src []byte) {
 	const line = 64
 	head := int(-Address(dst) % line)
 	if !CanCopyAround || len(src) < head+line {
@@ -22,29 +28,10 @@ func CopyAround(dst, src []byte) {
 	copyLines(&dst[head], &src[head], tail-head)
 }
 
-// copyLines copies n > 0 bytes, which are whole cache lines of dst.
+// copyLines copies n > 0 bytes, which are whole cache lines of dst. It goes in one run:
+// interleaving runs that lie whole pages apart is three to six times slower on Zen 3.
 //
 //go:noescape
 func copyLines(dst, src *byte, n int)
 
-// CopyScattered is CopyAround for some KiB that are in no cache. The processor is
-// slow to start reading ahead, so four runs go at once. Its stores are ordered only
-// by a later Fence.
-func CopyScattered(dst, src []byte) {
-	const line = 64
-	head := int(-Address(dst) % line)
-	if !CanCopyAround || len(src) < head+4*line {
-		copy(dst, src)
-		return
-	}
-	quarter := (len(src) - head) / 4 &^ (line - 1)
-	tail := head + 4*quarter
-	copy(dst, src[:head])
-	copyQuarters(&dst[head], &src[head], quarter)
-	copy(dst[tail:], src[tail:])
-}
-
-// copyQuarters copies four runs of quarter > 0 bytes, which are whole cache lines of dst.
-//
-//go:noescape
-func copyQuarters(dst, src *byte, quarter int)
+func storeFence()

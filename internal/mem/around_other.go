@@ -8,5 +8,5 @@ const CanCopyAround = false
 // CopyAround is copy, on a processor for which we have no better.
 func CopyAround(dst, src []byte) { copy(dst, src) }
 
-// CopyScattered is copy too.
-func CopyScattered(dst, src []byte) { copy(dst, src) }
+// CopyUnordered is copy too.
+func CopyUnordered(dst, src []byte) { copy(dst, src) }
