@@ -92,9 +92,13 @@ func (c *conn) deliver(r link.Receiver) error {
 			return c.err // set if the Receiver closed the link
 		}
 		word := binary.LittleEndian.Uint32(data)
+		if word == filler {
+			c.in.head += frameHeader
+			continue
+		}
 		n := int(word &^ pieceBit)
 		if word&pieceBit != 0 {
-			if n == 0 || n > maxPiece {
+			if n > maxPiece {
 				return fmt.Errorf("%w: a piece of %d bytes, outside 1 to %d", fault.Protocol, n, maxPiece)
 			}
 			if len(data) < pieceHeader {

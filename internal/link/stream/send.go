@@ -18,6 +18,10 @@ const (
 	// copied, so pieces start shorter by up to maxCaution halvings.
 	chunk      = 1 << 20
 	maxCaution = 3
+	// minLead is the least that goes before a caller's bytes in one write. The kernel
+	// copies a write to the start of a page, where large buffers start too, and Zen 3's
+	// REP MOVSB is 20 times slower when it moves bytes 1 to 31 places up in their pages.
+	minLead = 32
 )
 
 func (c *conn) Reserve(n int) []byte {
@@ -37,11 +41,15 @@ func (c *conn) Post(first, second uint64, payload []byte) bool {
 		return false
 	}
 	n := link.PostHead + len(payload)
+	long := len(payload) > batch*3/4 && !c.blocked // nearly a batch by itself
+	if long {
+		c.lead(frameHeader + link.PostHead)
+	}
 	record := c.out.room(frameHeader + n)
 	binary.LittleEndian.PutUint32(record, uint32(n))
 	link.PutHead(record[frameHeader:], first, second)
 	c.out.tail += frameHeader + link.PostHead
-	if len(payload) > batch*3/4 && !c.blocked { // nearly a batch by itself
+	if long {
 		c.writeWith(payload)
 	} else {
 		c.out.tail += copy(record[frameHeader+link.PostHead:], payload)
@@ -85,6 +93,7 @@ func (c *conn) streamDirect(id uint64, piece []byte) int {
 	if c.blocked {
 		return 0
 	}
+	c.lead(pieceHeader)
 	c.addPieceHeader(id, len(piece))
 	if c.writeWith(piece); c.blocked {
 		c.caution = min(c.caution+2, maxCaution)
@@ -92,6 +101,14 @@ func (c *conn) streamDirect(id uint64, piece []byte) int {
 		c.caution = max(c.caution-1, 0)
 	}
 	return len(piece)
+}
+
+// lead adds fillers until what is queued and a header of that size make minLead.
+func (c *conn) lead(header int) {
+	for c.out.len()+header < minLead {
+		binary.LittleEndian.PutUint32(c.out.room(frameHeader), filler)
+		c.out.tail += frameHeader
+	}
 }
 
 // writeWith writes what is queued and data in one call, and copies what the pipe

@@ -36,10 +36,12 @@ type Pipe interface {
 
 // A record is a 32-bit little-endian word and that many bytes of a frame. If
 // pieceBit is set in the word, a 64-bit transfer id comes before the bytes.
+// A filler is a word alone.
 const (
 	frameHeader = 4
 	pieceHeader = 4 + 8
 	pieceBit    = 1 << 31
+	filler      = pieceBit
 	maxPiece    = 16 << 20
 )
 
