@@ -79,7 +79,7 @@ func newGroup(j *job, inner *collective.Group, rank int, peers []*Peer) *Group {
 
 func (r *ranks) on(lane int) *Group {
 	g := &Group{ranks: r, lane: lane}
-	g.call.Lane = lane
+	g.call.Lane, g.waiter.Unanswered = lane, true
 	g.call.Done = func(*collective.Call) {
 		g.done = true
 		r.job.endpoint.group.Wake(&g.waiter)

@@ -50,6 +50,10 @@ type waiting struct {
 
 // Waiter is one goroutine's wait. The zero value is ready, and it may be reused.
 type Waiter struct {
+	// Unanswered says that no direct answer follows the wait, so that it ends without
+	// Anticipate. In a collective, that would cost 10 to 20% of a small call.
+	Unanswered bool
+
 	done   bool
 	parked bool
 	wake   chan struct{}
@@ -94,8 +98,9 @@ func (g *Group) Wait(ctx context.Context, w *Waiter) (err error) {
 		g.leave()
 	}
 	if w.done { // even by that last rest
-		w.done, err = false, nil
-		g.Anticipate()
+		if w.done, err = false, nil; !w.Unanswered {
+			g.Anticipate()
+		}
 	}
 	return err
 }
