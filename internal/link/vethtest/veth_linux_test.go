@@ -158,16 +158,23 @@ func TestLongRails(t *testing.T) {
 	}
 	isolated(t, "a lone one is reset, and then the peer is killed", 1, func(h *hosts) {
 		f := h.over("mrail")
+		failures := func() (n int) {
+			for _, r := range f.peer.Stats().Rails { // the listener may have dialled back first
+				n += r.Failures
+			}
+			return n
+		}
 		for resets := 1; resets <= 5; resets++ {
-			// Each rule matches one packet, of a connection that is under way.
 			side := []func(string, ...any){h.near, h.far}[resets%2]
-			side("nft add rule ip t in tcp flags & rst == 0 meta length > 1000 limit rate 1/day burst 1 packets reject with tcp reset")
+			before, tried := failures(), time.Time{}
 			f.until("the rail breaks", func() bool {
-				failures := 0
-				for _, r := range f.peer.Stats().Rails { // the listener may have dialled back first
-					failures += r.Failures
+				// Each rule matches one packet, of a connection that is under way. TCP ignores
+				// the reset if data has overtaken it (RFC 5961), so it may take several.
+				if failures() == before && time.Since(tried) > time.Second {
+					side("nft flush chain ip t in ; add rule ip t in tcp flags & rst == 0 meta length > 1000 limit rate 1/day burst 1 packets reject with tcp reset")
+					tried = time.Now()
 				}
-				return failures >= resets
+				return failures() > before
 			})
 			f.carry(4 << 20)
 		}
