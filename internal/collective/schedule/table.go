@@ -36,7 +36,8 @@ const minSegment = 4 << 10
 // written as String writes them, on lines or between semicolons.
 func NewTable(rows string) (*Table, error) {
 	t := new(Table)
-	for line := range strings.Lines(rows + "\n" + builtin) {
+	rows = strings.TrimPrefix(rows, byteOrderMark)
+	for line := range strings.FieldsFuncSeq(rows+"\n"+builtin, endsLine) {
 		line, _, _ = strings.Cut(line, "#")
 		for text := range strings.SplitSeq(line, ";") {
 			if fields := strings.Fields(strings.ToLower(text)); len(fields) > 0 {
@@ -48,6 +49,13 @@ func NewTable(rows string) (*Table, error) {
 	}
 	return t, nil
 }
+
+// byteOrderMark is what editors on Windows put at the start of a file.
+const byteOrderMark = "\ufeff"
+
+// endsLine knows every line end. A comment runs to the end of its line, so with one
+// that was missed, the first comment would swallow all the rows.
+func endsLine(r rune) bool { return strings.ContainsRune("\n\r\v\f\u0085\u2028\u2029", r) }
 
 func (t *Table) add(fields []string) error {
 	if len(fields) < 4 || len(fields) > 5 {
