@@ -3,6 +3,7 @@ package weft
 import (
 	"fmt"
 
+	"github.com/weft/weft/internal/core"
 	"github.com/weft/weft/internal/fault"
 	"github.com/weft/weft/ofi"
 )
@@ -18,6 +19,10 @@ var (
 	ErrTruncated = fault.Truncated
 	// ErrAccess says that the peer refused a key, a right or a range, or that its memory faulted.
 	ErrAccess = fault.Access
+	// ErrInDoubt comes with the error of a write or an atomic that was cancelled, or lost its
+	// peer, after it had left. It may still land, until the owner calls [Grant.Revoke] or
+	// [Region.Close]. A write whose error lacks it has ended for good.
+	ErrInDoubt = core.ErrInDoubt
 	// ErrAuth says that one side did not admit the other.
 	ErrAuth = fault.Auth
 	// ErrRefused says that an endpoint takes no such connection, as when it has MaxPeers.

@@ -110,7 +110,7 @@ func (p *Peer) Atomic(ctx context.Context, operation atomics.Op, key, offset, op
 	op.Buffer.Bytes, op.Compare, op.Result = le.AppendUint64(r.words[0][:0], operand), le.AppendUint64(r.words[1][:0], compare), r.words[2][:]
 	r.post(op)
 	r.wait(ctx)
-	old, err := le.Uint64(r.words[2][:]), op.Err
+	old, err := le.Uint64(r.words[2][:]), errorOf(op)
 	r.recycle()
 	e.shard.Unlock()
 	if err != nil {

@@ -21,6 +21,9 @@ var (
 	ErrUnknownSender = errors.New("the message arrived, but its sender is not in the address vector")
 )
 
+// ErrInDoubt goes with the error of a write or an atomic that had left, and had no answer.
+var ErrInDoubt = errors.New("it may still land, until the owner revokes the grant or closes the region")
+
 var (
 	errEndpointClosed = fmt.Errorf("the endpoint is %w", fault.Closed)
 	errPeerClosed     = fmt.Errorf("the peer was %w by this side", fault.Closed)

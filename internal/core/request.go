@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"fmt"
 	"sync"
 
 	"github.com/weft/weft/internal/engine"
@@ -152,7 +153,11 @@ func (r *Request) newOp(kind Kind, p *Peer) *engine.Op {
 }
 
 func (r *Request) add(t *Transfer) *engine.Op {
-	op := r.newOp(t.Kind, t.Peer)
+	return t.fill(r.newOp(t.Kind, t.Peer))
+}
+
+func (t *Transfer) fill(op *engine.Op) *engine.Op {
+	op.Kind, op.Peer = t.Kind, t.Peer.engine()
 	op.Tag, op.Ignore, op.Key, op.Address, op.Buffer = t.Tag, t.Ignore, t.Key, t.Offset, t.Buffer
 	if t.NonTemporal {
 		op.Flags = engine.NonTemporal
@@ -202,7 +207,16 @@ func (r *Request) cancel(err error) {
 	}
 }
 
-func resultOf(op *engine.Op) Result { return Result{peerOf(op.Peer), op.Tag, op.Len, op.Err} }
+func resultOf(op *engine.Op) Result { return Result{peerOf(op.Peer), op.Tag, op.Len, errorOf(op)} }
+
+// errorOf returns the error of an Op that has ended. That of a write or an atomic which
+// the target may yet carry out says so.
+func errorOf(op *engine.Op) error {
+	if op.Flags&engine.InDoubt != 0 {
+		return fmt.Errorf("%w: %w", op.Err, ErrInDoubt)
+	}
+	return op.Err
+}
 
 // collect turns the operations, which have ended, into results.
 func (r *Request) collect() []Result {

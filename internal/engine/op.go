@@ -66,6 +66,9 @@ const (
 	// NonTemporal says that an access is part of a job of MinNonTemporal bytes or more. Other
 	// threads may see what a read has stored only after a Fence, or an Unlock.
 	NonTemporal
+	// InDoubt marks a write or an atomic that failed after it had left, with no answer
+	// from the target, which may therefore still carry it out.
+	InDoubt
 )
 
 // MinNonTemporal is the size of a job that would only flush the processor's caches.
@@ -194,6 +197,14 @@ func (op *Op) SetVector(parts [][]byte) {
 
 // Cancellable reports whether Cancel would end op.
 func (op *Op) Cancellable() bool { return op.state != idle && op.state != draining }
+
+// Moved returns how many bytes of a send or an access in flight have left or arrived.
+func (op *Op) Moved() int64 {
+	if !op.extended {
+		return 0
+	}
+	return op.off
+}
 
 func (op *Op) complete(err error) {
 	op.state, op.Err = idle, err

@@ -237,6 +237,9 @@ func (op *Op) Cancel(err error) {
 }
 
 func (s *Session) withdraw(op *Op, err error) {
+	if (op.Kind == Write || op.Kind == Atomic) && (op.leased || s.pending.get(op.seq) == op) {
+		op.Flags |= InDoubt
+	}
 	if s.pending.get(op.seq) == op {
 		if op.Kind != Send {
 			s.abandoned++
