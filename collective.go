@@ -113,7 +113,7 @@ type Block struct {
 
 // BlockOf returns the Block that s is. It does not copy s.
 func BlockOf[T any](s []T) Block {
-	elem, err := reduce.TypeOf[T]()
+	elem, err := elementType[T]()
 	return Block{reduce.Bytes(s), elem, err}
 }
 
@@ -141,7 +141,7 @@ func Alltoallw(ctx context.Context, g *Group, in, out []Block) error {
 }
 
 func begin[T any](g *Group, kind schedule.Kind, root int) (*collective.Call, error) {
-	elem, err := reduce.TypeOf[T]()
+	elem, err := elementType[T]()
 	return g.begin(kind, root, elem, err)
 }
 

@@ -6,7 +6,7 @@ import (
 	"github.com/weft/weft/internal/atomics"
 )
 
-// Datatype is the type of an atomic's values (enum fi_datatype).
+// Datatype is the type of an atomic's or a collective's values (enum fi_datatype).
 type Datatype uint32
 
 // The values of [Datatype], which are libfabric's.
@@ -25,13 +25,25 @@ const (
 	Complex128                 // FI_DOUBLE_COMPLEX
 )
 
+// The floats of 16 bits, for collectives alone. [AtomicMin], [AtomicMax], [AtomicSum] and
+// [AtomicProd] combine them as float32, and round once.
+const (
+	Float16  Datatype = 16 // FI_FLOAT16
+	BFloat16 Datatype = 17 // FI_BFLOAT16
+)
+
 func (t Datatype) inner() atomics.Type { return atomics.Type(min(t, 255)) }
 
 // String returns libfabric's name for the datatype.
 func (t Datatype) String() string { return t.inner().String() }
 
 // Size returns the bytes in one value, or 0 if Go has no such type.
-func (t Datatype) Size() int { return t.inner().Size() }
+func (t Datatype) Size() int {
+	if t == Float16 || t == BFloat16 {
+		return 2
+	}
+	return t.inner().Size()
+}
 
 // AtomicOp is what an atomic does to each value at its target (enum fi_op).
 type AtomicOp uint32
@@ -99,9 +111,14 @@ func DatatypeOf[T Number]() Datatype {
 	return Complex128
 }
 
+// Numeric is the types of [Number], and those that are defined from them.
+type Numeric interface {
+	~int8 | ~uint8 | ~int16 | ~uint16 | ~int32 | ~uint32 | ~int64 | ~uint64 | ~float32 | ~float64 | ~complex64 | ~complex128
+}
+
 // BytesOf returns the memory of values, to register or to put in a vector. A
-// Number holds no pointer, so any bytes may be written there.
-func BytesOf[T Number](values []T) []byte {
+// number holds no pointer, so any bytes may be written there.
+func BytesOf[T Numeric](values []T) []byte {
 	var one T
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(one)))
 }

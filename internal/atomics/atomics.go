@@ -69,16 +69,22 @@ const (
 	Complex128
 )
 
+// The floats of 16 bits, which collectives reduce. To atomic operations they are unknown, and have no size.
+const (
+	Float16 Type = 16 + iota
+	BFloat16
+)
+
 var typeNames = [...]string{
 	"FI_INT8", "FI_UINT8", "FI_INT16", "FI_UINT16", "FI_INT32", "FI_UINT32", "FI_INT64", "FI_UINT64",
-	"FI_FLOAT", "FI_DOUBLE", "FI_FLOAT_COMPLEX", "FI_DOUBLE_COMPLEX",
+	"FI_FLOAT", "FI_DOUBLE", "FI_FLOAT_COMPLEX", "FI_DOUBLE_COMPLEX", Float16: "FI_FLOAT16", BFloat16: "FI_BFLOAT16",
 }
 
 var sizes = [256]uint8{1, 1, 2, 2, 4, 4, 8, 8, 4, 8, 8, 16}
 
 // String returns libfabric's name for the datatype.
 func (t Type) String() string {
-	if t > Complex128 {
+	if int(t) >= len(typeNames) || typeNames[t] == "" {
 		return "datatype " + strconv.Itoa(int(t))
 	}
 	return typeNames[t]

@@ -3,6 +3,7 @@ package collective
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/weft/weft/internal/collective/reduce"
 	"github.com/weft/weft/internal/collective/schedule"
@@ -161,13 +162,21 @@ func (ch *channel) compute(s *schedule.Step) int64 {
 		ch.moved = to
 		return 0
 	}
-	if to-from > quantum {
+	if to-from > quantum && s.Action <= schedule.Combine {
 		elem := int64(ch.call.Type.Size)
 		to = from + max(quantum/elem, 1)*elem
 	}
 	switch {
 	case s.Action == schedule.Copy:
 		copy(dst[from:to], a[from:to])
+	case s.Action == schedule.Widen:
+		ch.call.Op.Widen(dst, a)
+	case s.Action == schedule.Finish:
+		ch.call.Op.Finish(dst, a, s.Count)
+	case s.Action == schedule.Fold:
+		operands := slices.Collect(slices.Chunk(ch.bytes(s.B), len(dst)))[:ch.group.layout.Size]
+		operands[ch.group.layout.Rank] = a
+		ch.call.Op.Fold(dst, operands, nil)
 	case ch.call.Op.ID == reduce.Custom:
 		ch.combineCustom(dst[from:to], a[from:to], ch.bytes(s.B)[from:to])
 	default:

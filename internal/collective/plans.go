@@ -47,6 +47,7 @@ func (ps *plans) find(g *Group, c *Call, buffers [][]byte) *plan {
 		lengths = ps.lengths
 	}
 	shape := schedule.Shape{Kind: c.Kind, Ordered: c.Op.ID == reduce.Custom, Root: c.Root, Bytes: c.bytes, Elem: int64(c.Type.Size)}
+	shape.Wide, shape.Averages = c.Op.Wide(), c.Op.Averages()
 	g.table.Build(&p.Plan, g.layout, shape, lengths)
 	p.key, p.signature = key, key.signature()
 	return p

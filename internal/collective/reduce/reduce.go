@@ -79,11 +79,20 @@ func Bytes[T any](s []T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), len(s)*int(unsafe.Sizeof(zero)))
 }
 
-func typed[T any](dst, a, b []byte) (d, x, y []T) {
+// OfSlices returns the Func that hands f whole runs of elements.
+func OfSlices[T any](f func(dst, a, b []T)) Func {
+	return func(dst, a, b []byte) { f(typed[T](dst, a, b)) }
+}
+
+// View returns the whole elements in b.
+func View[T any](b []byte) []T {
 	var zero T
-	n := len(dst) / int(unsafe.Sizeof(zero))
-	view := func(s []byte) []T { return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(s[:len(dst)]))), n) }
-	return view(dst), view(a), view(b)
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/int(unsafe.Sizeof(zero)))
+}
+
+func typed[T any](dst, a, b []byte) (d, x, y []T) {
+	d = View[T](dst)
+	return d, View[T](a)[:len(d)], View[T](b)[:len(d)]
 }
 
 // Address returns where s starts, to tell whether slices overlap.

@@ -21,30 +21,14 @@ type Type struct {
 	Size   int
 	Number atomics.Type // beyond the datatypes, for a type that is no number
 	Bool   bool
+	half   *half
 }
 
-// Op is a reduction.
-type Op struct {
-	Func Func
-	// ID tells the standard operations apart, and is Custom for any other.
-	ID uint8
-}
-
-// Custom is the ID of an operation of the user's, which need not commute.
-const Custom = 15
-
-// Standard returns a standard operation on a type.
-func Standard(op atomics.Op, t *Type) (Op, error) {
-	number := t.Number
-	if t.Bool && (op == atomics.BAnd || op == atomics.BOr || op == atomics.BXor) {
-		number = atomics.Uint8
-	}
-	f := For(op, number)
-	if f == nil {
-		return Op{}, fmt.Errorf("%w: the operation is not defined on %s", fault.Invalid, t.Name)
-	}
-	return Op{f, uint8(op) + 1}, nil
-}
+// The floats of 16 bits. Their IDs are beyond those of Go's kinds.
+var (
+	Float16  = &Type{Name: "Float16", ID: 64, Size: 2, Number: atomics.Float16, half: &float16}
+	BFloat16 = &Type{Name: "BFloat16", ID: 65, Size: 2, Number: atomics.BFloat16, half: &bfloat16}
+)
 
 // StandardFor is Standard for elements of type T, which t describes.
 //
@@ -53,7 +37,7 @@ func Standard(op atomics.Op, t *Type) (Op, error) {
 func StandardFor[T any](op atomics.Op, t *Type) (Op, error) {
 	if op <= atomics.Prod && t.Number <= atomics.Uint64 && hasFloat32(reflect.TypeFor[*T]()) {
 		return Op{}, fmt.Errorf("%w: %v has a Float32 method, so it holds a float's bits, which Sum, Prod, Min and Max would take for an integer: "+
-			"convert the elements to float32, or give an OpFunc", fault.Invalid, reflect.TypeFor[T]())
+			"pass them through AsBFloat16 or AsFloat16, convert the elements to float32, or give an OpFunc", fault.Invalid, reflect.TypeFor[T]())
 	}
 	return Standard(op, t)
 }
@@ -75,12 +59,12 @@ func hasFloat32(pointer reflect.Type) bool {
 }
 
 var scalars = func() (byKind [reflect.Complex128 + 1]*Type) {
-	byKind[reflect.Bool] = &Type{"bool", uint64(reflect.Bool), 1, types, true}
+	byKind[reflect.Bool] = &Type{"bool", uint64(reflect.Bool), 1, types, true, nil}
 	for number, kind := range [types]reflect.Kind{
 		reflect.Int8, reflect.Uint8, reflect.Int16, reflect.Uint16, reflect.Int32, reflect.Uint32,
 		reflect.Int64, reflect.Uint64, reflect.Float32, reflect.Float64, reflect.Complex64, reflect.Complex128,
 	} {
-		byKind[kind] = &Type{kind.String(), uint64(kind), atomics.Type(number).Size(), atomics.Type(number), false}
+		byKind[kind] = &Type{kind.String(), uint64(kind), atomics.Type(number).Size(), atomics.Type(number), false, nil}
 	}
 	word := reflect.Kind(strconv.IntSize / 64) // the 64-bit kinds follow the 32-bit ones
 	byKind[reflect.Int], byKind[reflect.Uint] = byKind[reflect.Int32+word], byKind[reflect.Uint32+word]
@@ -90,6 +74,12 @@ var scalars = func() (byKind [reflect.Complex128 + 1]*Type) {
 
 // Number returns the Type of a datatype, or nil if Go has none.
 func Number(t atomics.Type) *Type {
+	switch t {
+	case atomics.Float16:
+		return Float16
+	case atomics.BFloat16:
+		return BFloat16
+	}
 	if i := slices.IndexFunc(scalars[:], func(s *Type) bool { return s != nil && s.Number == t }); i >= 0 && t < types {
 		return scalars[i]
 	}

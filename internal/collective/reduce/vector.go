@@ -11,7 +11,7 @@ import (
 // kernels returns the vector code for each type and operation. Neither AVX2 nor
 // NEON multiplies 64-bit integers or complex numbers.
 func kernels() (table [types][ops]kernel) {
-	if cpu.X86.HasSSE2 && !cpu.X86.HasAVX2 {
+	if !hasVectors {
 		return table
 	}
 	for t, k := range [types][4]kernel{
@@ -71,3 +71,45 @@ func minF32(dst, a, b *byte, n int)
 func minF64(dst, a, b *byte, n int)
 func maxF32(dst, a, b *byte, n int)
 func maxF64(dst, a, b *byte, n int)
+
+// x/sys/cpu does not report F16C, but every processor that has AVX2 has that too.
+var hasVectors = !cpu.X86.HasSSE2 || cpu.X86.HasAVX2
+
+func bfloat16Kernels() (k halfKernels) {
+	if hasVectors {
+		k.widen, k.narrow = widenB16, narrowB16
+		k.fold[atomics.Min], k.fold[atomics.Max], k.fold[atomics.Sum], k.fold[atomics.Prod] = minB16, maxB16, addB16, mulB16
+	}
+	return k
+}
+
+func float16Kernels() (k halfKernels) {
+	if hasVectors {
+		k.widen, k.narrow = widenF16, narrowF16
+		k.fold[atomics.Min], k.fold[atomics.Max], k.fold[atomics.Sum], k.fold[atomics.Prod] = minF16, maxF16, addF16, mulF16
+	}
+	return k
+}
+
+// divideKernels returns the code that divides float32 and float64 in place.
+func divideKernels() (k [2]func(v *byte, n int, by float64)) {
+	if hasVectors {
+		k[0], k[1] = divideF32, divideF64
+	}
+	return k
+}
+
+func divideF32(v *byte, n int, by float64)
+func divideF64(v *byte, n int, by float64)
+func widenB16(dst, src *byte, n int)
+func widenF16(dst, src *byte, n int)
+func narrowB16(dst, src *byte, n int)
+func narrowF16(dst, src *byte, n int)
+func minB16(dst *byte, operands *[]byte, count, n int, divisor float32)
+func maxB16(dst *byte, operands *[]byte, count, n int, divisor float32)
+func addB16(dst *byte, operands *[]byte, count, n int, divisor float32)
+func mulB16(dst *byte, operands *[]byte, count, n int, divisor float32)
+func minF16(dst *byte, operands *[]byte, count, n int, divisor float32)
+func maxF16(dst *byte, operands *[]byte, count, n int, divisor float32)
+func addF16(dst *byte, operands *[]byte, count, n int, divisor float32)
+func mulF16(dst *byte, operands *[]byte, count, n int, divisor float32)

@@ -48,7 +48,9 @@ type Shape struct {
 	Kind Kind
 	// Ordered says that operands must combine in rank order.
 	Ordered bool
-	Root    int
+	// Wide and Averages are those of a reduce.Op.
+	Wide, Averages bool
+	Root           int
 	// Bytes is the length of one rank's block, or of the vector in a broadcast,
 	// reduction or scan. It is the mean block in Allgatherv and ReduceScatterv,
 	// and zero in the other v kinds, where no rank knows every length.
@@ -91,6 +93,9 @@ const (
 	Wait                  // until the plan's first Count transfers have ended
 	Copy                  // A to Dst
 	Combine               // Dst = A op B, where Dst may be either
+	Widen                 // Dst = A, as partial results
+	Finish                // Dst = the result of A, the partial results of Count ranks
+	Fold                  // Dst = the result of all ranks' inputs: A is this rank's, and B has a run as long for each rank
 )
 
 // Step is one instruction of a Plan.
@@ -120,5 +125,5 @@ func (t *Table) Build(p *Plan, l Layout, s Shape, lengths []int64) {
 	if lengths != nil {
 		b.in.Len, b.out.Len = lengths[In], lengths[Out]
 	}
-	b.run()
+	b.runToResult()
 }
