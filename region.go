@@ -15,6 +15,13 @@ const (
 	RemoteWrite = Access(core.RightWrite)
 )
 
+func (a Access) check() error {
+	if a == 0 || a&^(RemoteRead|RemoteWrite) != 0 {
+		return invalid("access %#x is not RemoteRead, RemoteWrite or both", uint8(a))
+	}
+	return nil
+}
+
 // Region is memory that peers may reach by its key. Regions may overlap.
 type Region struct{ core *core.Region }
 
@@ -35,9 +42,21 @@ func (e *Endpoint) Alloc(size int, a Access) (*Region, error) {
 	return e.register("alloc", core.RegionConfig{Size: size}, a)
 }
 
+// ExposeFile opens part of a file to peers, with no mapping. The caller keeps it open until the region
+// is closed, and writes past its end extend it. An access that the file cannot serve fails at the
+// peer with [ErrAccess], and also [io.ErrUnexpectedEOF] if the file is short, or ENOSPC if its
+// disk is full. Atomics are refused. The endpoint's other traffic waits while the disk does.
+func (e *Endpoint) ExposeFile(f FileRange, a Access) (*Region, error) {
+	span, err := f.span()
+	if err != nil {
+		return nil, failure("expose", nil, err)
+	}
+	return e.register("expose", core.RegionConfig{File: &span}, a)
+}
+
 func (e *Endpoint) register(op string, cfg core.RegionConfig, a Access) (*Region, error) {
-	if a == 0 || a&^(RemoteRead|RemoteWrite) != 0 {
-		return nil, failure(op, nil, invalid("access %#x is not RemoteRead, RemoteWrite or both", uint8(a)))
+	if err := a.check(); err != nil {
+		return nil, failure(op, nil, err)
 	}
 	cfg.Rights = core.Rights(a)
 	r, err := e.core().Domain().Register(cfg)
@@ -50,11 +69,11 @@ func (e *Endpoint) register(op string, cfg core.RegionConfig, a Access) (*Region
 // Key returns the key to give to peers.
 func (r *Region) Key() Key { return Key(r.core.Key()) }
 
-// Bytes returns the region's memory, or nil if that is a device's.
+// Bytes returns the region's memory, or nil if that is a device's or a file's.
 func (r *Region) Bytes() []byte { return r.core.Bytes() }
 
-// Close closes the region. Once it returns no peer changes or reads the memory,
-// and the slice of an [Endpoint.Alloc] is invalid.
+// Close closes the region and revokes its grants. Once it returns no peer changes or reads
+// the memory, and the slice of an [Endpoint.Alloc] is invalid.
 func (r *Region) Close() error {
 	r.core.Close()
 	return nil

@@ -84,7 +84,12 @@ func (e *Endpoint) Recv(ctx context.Context, from *Peer, tag, ignore uint64, buf
 func (p *Peer) Access(ctx context.Context, kind Kind, key, offset uint64, buf []byte) error {
 	e := p.endpoint
 	e.shard.Lock()
-	if kind == Read && p.inner.TryRead(0, key, offset, buf) || kind == Write && p.inner.TryWrite(0, key, offset, buf) {
+	if len(buf) > maxLockedCopy {
+		if done, err := p.copyMapped(ctx, kind, key, offset, buf); done {
+			e.shard.Unlock()
+			return err
+		}
+	} else if kind == Read && p.inner.TryRead(0, key, offset, buf) || kind == Write && p.inner.TryWrite(0, key, offset, buf) {
 		e.shard.Unlock()
 		return nil
 	}

@@ -44,6 +44,7 @@ type Endpoint struct {
 	peers   peerTable
 	numbers numbering
 	past    pastStats
+	workers workers
 
 	receiver *Context           // that reports peers' accesses, once it is enabled
 	early    engine.Completions // the accesses that came before that
@@ -257,6 +258,7 @@ func (e *Endpoint) stop() (late error) {
 	}
 	e.stopped = true
 	e.engine.Abort()
+	e.shard.RunTasks() // a batch may be between two steps, and nobody polls again
 	e.domain.regions.Serve(e.engine, nil)
 	return late
 }

@@ -23,11 +23,12 @@ const (
 // ErrKeyInUse says that another region has the key that was asked for.
 var ErrKeyInUse = engine.ErrKeyInUse
 
-// RegionConfig describes a Region. Its memory is Parts, or Device, or else Size new
-// bytes that peers on this host can map.
+// RegionConfig describes a Region. Its memory is Parts, or Device, or File, or else
+// Size new bytes that peers on this host can map.
 type RegionConfig struct {
 	Parts  [][]byte
 	Device *hmem.Span
+	File   *mem.FileSpan
 	Size   int
 
 	// Rights may be none. The region then takes no key, so that many may ask for the same.
@@ -44,6 +45,8 @@ type Region struct {
 	watched   hook.Object
 	key, base uint64
 	bytes     []byte
+	size      int64
+	grants    grants
 
 	mu       sync.Mutex // comes before a shard's lock
 	inner    *engine.Region
@@ -58,6 +61,8 @@ func (d *Domain) Register(cfg RegionConfig) (*Region, error) {
 	switch {
 	case cfg.Device != nil:
 		inner.Device, address = cfg.Device.Memory, cfg.Device.Address()
+	case cfg.File != nil:
+		inner.Device = cfg.File.Memory
 	case cfg.Parts == nil:
 		segment, err := mem.NewSegment(cfg.Size, cfg.Rights&RightWrite != 0)
 		if err != nil {
@@ -77,7 +82,7 @@ func (d *Domain) Register(cfg RegionConfig) (*Region, error) {
 		}
 		return nil, err
 	}
-	r := &Region{domain: d, inner: inner, key: inner.Key, base: inner.Base, watched: d.hooks.Opened("region")}
+	r := &Region{domain: d, inner: inner, key: inner.Key, base: inner.Base, size: inner.Len(), watched: d.hooks.Opened("region")}
 	if len(inner.Parts) == 1 {
 		r.bytes = inner.Parts[0]
 	}
@@ -149,6 +154,7 @@ func (r *Region) Close() {
 	}
 	r.closed = true
 	r.watched.Closed()
+	r.grants.revokeAll()
 	d := r.domain
 	d.regions.Remove(r.inner)
 	if segment := r.inner.Segment; segment != nil {

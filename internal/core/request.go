@@ -29,8 +29,6 @@ type Transfer struct {
 	Tag, Ignore uint64 // of a message
 	Key, Offset uint64 // in the peer's region
 	Buffer      mem.Buffer
-	// NonTemporal says that an access is part of a job of MinNonTemporal bytes or more.
-	NonTemporal bool
 }
 
 // MinNonTemporal is the size of a job that would only flush the processor's caches.
@@ -159,9 +157,6 @@ func (r *Request) add(t *Transfer) *engine.Op {
 func (t *Transfer) fill(op *engine.Op) *engine.Op {
 	op.Kind, op.Peer = t.Kind, t.Peer.engine()
 	op.Tag, op.Ignore, op.Key, op.Address, op.Buffer = t.Tag, t.Ignore, t.Key, t.Offset, t.Buffer
-	if t.NonTemporal {
-		op.Flags = engine.NonTemporal
-	}
 	return op
 }
 

@@ -2,6 +2,8 @@ package engine
 
 import (
 	"fmt"
+	"io"
+	"syscall"
 
 	"github.com/weft/weft/internal/atomics"
 	"github.com/weft/weft/internal/fault"
@@ -46,6 +48,9 @@ func (s *Session) hasSlot(op *Op) bool {
 
 // startAccess starts a write, read or atomic, and reports whether it could.
 func (s *Session) startAccess(op *Op) bool {
+	if op.listed() {
+		return s.startList(op)
+	}
 	if s.mapped != nil && s.startMapped(op) || s.leases != nil && s.startLeased(op) {
 		return true
 	}
@@ -107,7 +112,13 @@ func (s *Session) startAccess(op *Op) bool {
 	copy(frame[wire.AccessSize:], payload)
 	copy(frame[wire.AccessSize+len(payload):], compare)
 	s.commit(op, cost)
-	if a.Flags&wire.WantMap != 0 {
+	s.awaitReply(op, a.Flags, streamed)
+	return true
+}
+
+// awaitReply keeps an access whose frame has left with those flags, and starts its transfer if it is streamed.
+func (s *Session) awaitReply(op *Op, flags wire.Flags, streamed bool) {
+	if flags&wire.WantMap != 0 {
 		s.maps = mapRequests{s.maps.asked + 1, op.seq}
 	}
 	s.requests++
@@ -118,13 +129,12 @@ func (s *Session) startAccess(op *Op) bool {
 		op.streamed, op.off, op.end = true, 0, op.Len
 		if op.Kind == Read {
 			s.expect(op, wire.Transfer(wire.OfRead, op.seq))
-		} else if a.Flags&wire.Pullable != 0 {
+		} else if flags&wire.Pullable != 0 {
 			op.offered, op.end = true, 0
 		} else {
 			s.streamWrite(op)
 		}
 	}
-	return true
 }
 
 func (s *Session) onReply(seq uint64, status wire.Status, payload []byte) error {
@@ -165,5 +175,12 @@ func refusal(status wire.Status, key, address uint64, n int64) error {
 	if status == wire.Misaligned {
 		return fmt.Errorf("%w: %w: the atomic at offset %d of key %#x is not aligned to its type", fault.Access, fault.Invalid, address, key)
 	}
-	return fmt.Errorf("%w: %d bytes at offset %d of key %#x: %v", fault.Access, n, address, key, status)
+	err := fmt.Errorf("%w: %d bytes at offset %d of key %#x: %v", fault.Access, n, address, key, status)
+	switch status {
+	case wire.FileShort:
+		return fault.Errorf(io.ErrUnexpectedEOF, "%w", err)
+	case wire.FileFull:
+		return fault.Errorf(syscall.ENOSPC, "%w", err)
+	}
+	return err
 }

@@ -337,8 +337,8 @@ func (s *Session) abandon(err error) {
 	for _, op := range receives {
 		op.queue.enter(op)
 	}
-	for r := range s.grants {
-		s.endGrant(r)
+	for r := range s.lent {
+		s.endLease(r)
 	}
 	for key := range s.mapped {
 		s.unmap(key)

@@ -2,6 +2,8 @@ package engine
 
 import (
 	"errors"
+	"io"
+	"syscall"
 
 	"github.com/weft/weft/internal/mem"
 	"github.com/weft/weft/internal/wire"
@@ -19,11 +21,14 @@ func (op *Op) mayFault() bool {
 
 // stage comes before op's buffer is shown to the link.
 func (s *Session) stage(op *Op) {
-	if !s.traits.Guarded && op.mayFault() {
+	if !s.traits.Guarded && op.mayFault() || op.scattered && !s.traits.Memory {
+		if op.isStaged() {
+			return
+		}
 		if op.staged == nil {
 			op.staged = new(mem.Staged)
 		}
-		op.staged.Buffer = op.Buffer
+		op.staged.Buffer, op.staged.NonTemporal = op.Buffer, op.Flags&NonTemporal != 0
 		op.Buffer = mem.Buffer{Indirect: op.staged}
 	}
 }
@@ -34,11 +39,17 @@ func (s *Session) streamRegion(op *Op, window []byte) (n int, err error) {
 		err = mem.Guard(func() { n = s.conn.Stream(op.transfer, window) })
 		return n, err
 	}
-	n = s.conn.Stream(op.transfer, window)
-	if n == len(window) && op.mayFault() { // or each read that awaits its turn would keep a staging buffer
-		err = op.Buffer.Settle()
+	return s.conn.Stream(op.transfer, window), nil
+}
+
+func (op *Op) isStaged() bool { return op.staged != nil && op.Buffer.Indirect == mem.Memory(op.staged) }
+
+// unstage gives back the staging buffer whose bytes the link has all taken. Otherwise each
+// transfer that awaits its turn would keep one, and together they would outgrow the cache.
+func (op *Op) unstage() {
+	if op.isStaged() {
+		_ = op.staged.Settle() // only a sink fails there
 	}
-	return n, err
 }
 
 // guarded runs an access to a region's memory, and returns its error or its fault.
@@ -51,8 +62,15 @@ func guarded(access func() error) (err error) {
 
 // failureOf is the status of an access whose memory failed with err.
 func failureOf(err error) wire.Status {
-	if errors.Is(err, mem.ErrFault) {
+	switch {
+	case errors.Is(err, mem.ErrFault):
 		return wire.Faulted
+	case !errors.Is(err, mem.ErrFile):
+		return wire.DeviceFailed
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return wire.FileShort
+	case errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT):
+		return wire.FileFull
 	}
-	return wire.DeviceFailed
+	return wire.FileFailed
 }

@@ -21,8 +21,8 @@ type lease struct {
 	rkey   []byte
 }
 
-// grant is a region of ours that is leased to the peer, or may come to be.
-type grant struct {
+// lending is a region of ours that is leased to the peer, or may come to be.
+type lending struct {
 	window    link.Window
 	wait, gap int // accesses until the next try, which back off while tries fail
 }
@@ -38,13 +38,13 @@ func (s *Session) leasable(write bool, n int64) bool {
 func (s *Session) offerLease(op *Op) {
 	e, r := s.engine, op.Region
 	if op.Kind == RemoteAtomic || op.Flags&HasData != 0 || !s.leasable(op.Kind == RemoteWrite, op.Len) ||
-		r.Events || e.events || r.Rights&RightRead == 0 || r.Rights&e.denied != 0 || len(r.Parts) > 1 {
+		r.Events || e.events || r.Rights&RightRead == 0 || r.Rights&e.denied != 0 || len(r.Parts) > 1 || r.isGrant() {
 		return
 	}
-	g := s.grants[r]
+	g := s.lent[r]
 	switch {
-	case g == nil && len(s.grants) < maxLeases:
-		put(&s.grants, r, new(grant))
+	case g == nil && len(s.lent) < maxLeases:
+		put(&s.lent, r, new(lending))
 		return
 	case g == nil || g.window != nil && g.window.Valid():
 		return
@@ -66,10 +66,10 @@ func (s *Session) offerLease(op *Op) {
 	s.send(&wire.Control{Kind: wire.KindMap, Code: uint8(r.Rights), Words: [3]uint64{r.Key, r.Base, uint64(r.size)}, Payload: rkey})
 }
 
-// endGrant shuts a region to the peer's adapter.
-func (s *Session) endGrant(r *Region) {
-	if g := s.grants[r]; g != nil {
-		delete(s.grants, r)
+// endLease shuts a region to the peer's adapter.
+func (s *Session) endLease(r *Region) {
+	if g := s.lent[r]; g != nil {
+		delete(s.lent, r)
 		if g.window != nil {
 			s.closeWindow(g.window, false, nil)
 		}

@@ -22,6 +22,10 @@ type mapping struct {
 	rights    Rights
 	segment   mem.Segment
 	words     []atomic.Uint64 // the segment's, if the rights allow atomics
+
+	original *mapping // itself, as Session.recent is a copy
+	pins     int      // see pin.go
+	retired  bool
 }
 
 // mapRequests counts the accesses that have asked for a mapping since all were last answered.
@@ -70,7 +74,7 @@ func (s *Session) onMap(c *wire.Control) error {
 	if err != nil {
 		return nil //nolint:nilerr // the region is reached by frames
 	}
-	m.segment = *segment
+	m.segment, m.original = *segment, m
 	put(&s.mapped, m.key, m)
 	if m.rights&RightRead != 0 && m.rights&RightWrite != 0 {
 		m.words = m.segment.Words()
@@ -92,7 +96,7 @@ func (s *Session) unmap(key uint64) {
 	}
 	delete(s.mapped, key)
 	s.recent = mapping{}
-	m.segment.Close()
+	m.retire()
 }
 
 // mapping returns the peer's region with that key, if it is mapped.

@@ -152,8 +152,12 @@ type Extra struct {
 	done      func(ok bool) // hears of its end; kept for the next use
 	offered   bool          // the peer may pull its bytes
 	vector    mem.Vector
-	staged    *mem.Staged // kept for the next use, as vector is
-	copied    []byte      // an injected Op's own bytes, or the remote key of an access
+	runs      mem.Vector     // as vector, over a list that is not the Op's own
+	scattered bool           // the buffer is many short runs of host memory
+	ranges    mem.Ranges     // of the peer's region, if there are several
+	selection *mem.Selection // of our region, by a peer's list
+	staged    *mem.Staged    // kept for the next use, as vector is
+	copied    []byte         // an injected Op's own bytes, or the remote key of an access
 }
 
 type state uint8

@@ -69,6 +69,9 @@ func (x *Extra) reset() {
 	if x.charged != nil {
 		x.charged.release(x.account, wire.Overhead)
 	}
+	if x.selection != nil {
+		x.dropList()
+	}
 	x.vector.Reset(nil)
 	if x.staged != nil {
 		*x.staged = mem.Staged{}

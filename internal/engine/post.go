@@ -164,6 +164,9 @@ func (s *Session) serveFlow(fs *flowSet, limit int64) (total int64) {
 // weight estimates the bytes that starting op would copy: a header, and its payload
 // unless that moves later.
 func (s *Session) weight(op *Op) int64 {
+	if op.listed() {
+		return wire.AccessSize + wire.RangeSize*int64(len(op.ranges))
+	}
 	if op.Len > quantum || op.Kind == Read && s.mapped == nil {
 		return wire.AccessSize
 	}
@@ -191,6 +194,9 @@ func (s *Session) finish(op *Op, err error) {
 		s.pending.delete(op.seq)
 		if op.Kind != Send {
 			*s.accessesOf(op)--
+		}
+		if op.listed() {
+			s.lists.sent--
 		}
 	}
 	if op.streamed {

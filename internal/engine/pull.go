@@ -56,7 +56,7 @@ func (s *Session) streamWrite(op *Op) {
 
 // offerRead lets the peer pull what it asked to read, and reports whether it could.
 func (s *Session) offerRead(op *Op) bool {
-	if !s.traits.RDMA && (s.direct == nil || op.Region.Device == nil) || !op.narrow() {
+	if !s.traits.RDMA && (s.direct == nil || op.Region.Device == nil || op.Region.isGrant()) || !op.narrow() {
 		return false
 	}
 	rkey := s.offer(op, 0)

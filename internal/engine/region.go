@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/weft/weft/internal/mem"
 	"github.com/weft/weft/internal/wire"
@@ -31,13 +32,38 @@ type Region struct {
 	// One of these three is the memory.
 	Parts   [][]byte
 	Segment *mem.Segment      // which local peers map, unless accesses must be reported
-	Device  func() mem.Memory // returns a view for one access
+	Device  func() mem.Memory // returns a view for one access, of a device or a file
 
 	Events bool // report every access to Owner.Remote
 	Note   Sink // the owner's own, such as where those reports go
 
-	size int64
+	size   int64
+	ranges mem.Ranges   // the parts of the memory that it is, unless it is all
+	used   *atomic.Bool // a peer has named it; nil unless it is a grant
 }
+
+func (r *Region) isGrant() bool { return r.used != nil }
+
+// Part returns a grant: a region that is some ranges of r, and has yet to be added. Its removal
+// must stop a peer that does not cooperate, so no peer maps, leases or pulls from it by its own
+// processor. r is one run of memory.
+func (r *Region) Part(ranges mem.Ranges, rights Rights) *Region {
+	part := &Region{Rights: rights, Parts: r.Parts, Device: r.Device, used: new(atomic.Bool)}
+	switch {
+	case len(ranges) == 0:
+		part.Parts, part.Device = [][]byte{nil}, nil
+	case len(ranges) > 1:
+		part.ranges = ranges
+	case r.Device != nil:
+		part.Device = func() mem.Memory { return r.Device().(mem.Divisible).Part(ranges[0].Off, ranges[0].Len) }
+	default:
+		part.Parts = [][]byte{r.Parts[0][ranges[0].Off:][:ranges[0].Len]}
+	}
+	return part
+}
+
+// Len returns the length of a region that has been added.
+func (r *Region) Len() int64 { return r.size }
 
 // open makes the region op's buffer.
 func (r *Region) open(op *Op) {
@@ -46,6 +72,10 @@ func (r *Region) open(op *Op) {
 	} else {
 		op.SetVector(r.Parts)
 	}
+	if r.ranges != nil {
+		op.Buffer = mem.Buffer{Indirect: &mem.Selection{Of: op.Buffer, Ranges: r.ranges}}
+		op.scattered = r.Device == nil && r.size < minDirectRun*int64(len(r.ranges))
+	}
 }
 
 // Regions is a table of regions. Engines of different progress groups may
@@ -53,6 +83,7 @@ func (r *Region) open(op *Op) {
 type Regions struct {
 	mu       sync.RWMutex
 	byKey    map[uint64]*Region
+	peak     int // the most that byKey has held
 	revokers map[*Engine]func(*Region)
 }
 
@@ -71,6 +102,9 @@ func (t *Regions) Add(r *Region, keyed bool) error {
 	if r.Device != nil {
 		r.size = r.Device().Len()
 	}
+	if r.ranges != nil {
+		r.size = r.ranges.Len()
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if keyed && t.byKey[r.Key] != nil {
@@ -83,13 +117,25 @@ func (t *Regions) Add(r *Region, keyed bool) error {
 		keyed = r.Key != 0 && t.byKey[r.Key] == nil
 	}
 	put(&t.byKey, r.Key, r)
+	t.peak = max(t.peak, len(t.byKey))
 	return nil
 }
 
 func (t *Regions) find(key uint64) *Region {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	return t.byKey[key]
+	r := t.byKey[key]
+	if r != nil && r.isGrant() {
+		r.used.Store(true)
+	}
+	return r
+}
+
+// shrink replaces a map that has mostly been emptied, since Go's never give memory back.
+func (t *Regions) shrink() {
+	if t.peak > 1024 && len(t.byKey) < t.peak/8 {
+		t.byKey, t.peak = maps.Collect(maps.All(t.byKey)), len(t.byKey)
+	}
 }
 
 // Serve notes that e uses the table. revoke must call e.Revoke under e's lock;
@@ -114,6 +160,11 @@ func (t *Regions) Remove(r *Region) bool {
 		return false
 	}
 	delete(t.byKey, r.Key)
+	t.shrink()
+	if r.isGrant() && !r.used.Load() { // no engine knows of it
+		t.mu.Unlock()
+		return true
+	}
 	revokers := slices.Collect(maps.Values(t.revokers))
 	t.mu.Unlock()
 	if r.Segment != nil {
@@ -136,7 +187,7 @@ func (e *Engine) Revoke(r *Region) {
 				}
 			}
 		}
-		s.endGrant(r)
+		s.endLease(r)
 		if _, ok := s.shared[r]; ok {
 			delete(s.shared, r)
 			s.control(wire.KindUnmap, 0, r.Key)

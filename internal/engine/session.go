@@ -41,12 +41,13 @@ type Session struct {
 	backlog []byte // control frames that found no room, each after its length
 	owed    int    // how much of the backlog the peer's frames caused
 
-	unsent      list[Op]          // eager sends that the link has yet to hand off
-	unacked     list[Op]          // those that wait for an Ack
-	streams     *flowSet          // transfers whose bytes go to the link
-	copies      *flowSet          // transfers whose bytes this side copies
-	lead        int64             // how far queued requests have got ahead of streams, in bytes
-	accesses    [3]int16          // the writes, atomics and reads in pending
+	unsent      list[Op] // eager sends that the link has yet to hand off
+	unacked     list[Op] // those that wait for an Ack
+	streams     *flowSet // transfers whose bytes go to the link
+	copies      *flowSet // transfers whose bytes this side copies
+	lead        int64    // how far queued requests have got ahead of streams, in bytes
+	accesses    [3]int16 // the writes, atomics and reads in pending
+	lists       lists
 	speculative bool              // the bytes of the arriving RTS follow it
 	expected    bool              // the peer's last CTS came from a receive that was waiting
 	pending     inFlight[Op]      // RTSs and accesses, by sequence number
@@ -65,7 +66,7 @@ type Session struct {
 	maps     mapRequests
 	shared   map[*Region]struct{} // ours that it has mapped
 	leases   map[uint64]*lease    // as mapped and shared, on an RDMA link
-	grants   map[*Region]*grant
+	lent     map[*Region]*lending
 	leased   list[Op]       // accesses under way by lease
 	closing  *closingWindow // the latest, which leads to the others
 	direct   link.Direct

@@ -57,19 +57,22 @@ func (s *Session) onAccess(kind wire.Kind, frame []byte) error {
 		}
 		need = atomicRights(op.Operation, op.Flags&Fetched != 0)
 	}
-	status := wire.NoRegion
-	op.Region = e.regions.find(a.Key)
-	if op.Region != nil {
-		op.off, status = locate(op.Region.Rights&^e.denied, need, op.Region.Base, op.Region.size, a.Address, a.Len)
+	status, err := s.openAccess(op, &a, need)
+	if err != nil {
+		op.Free()
+		return err
 	}
 	if status != wire.OK {
 		s.served(op, status)
 		return nil
 	}
 	op.end = op.off + a.Len
-	op.Region.open(op)
 	if a.Flags&wire.WantMap != 0 {
 		s.share(op.Region)
+	}
+	if a.Flags&wire.Listed != 0 {
+		s.serve(op, nil)
+		return nil
 	}
 	if s.traits.RDMA {
 		s.offerLease(op)
@@ -82,6 +85,26 @@ func (s *Session) onAccess(kind wire.Kind, frame []byte) error {
 	}
 	s.serve(op, a.Payload)
 	return nil
+}
+
+// openAccess checks a peer's access against its region, and makes that op's buffer.
+func (s *Session) openAccess(op *Op, a *wire.Access, need Rights) (status wire.Status, err error) {
+	r := s.engine.regions.find(a.Key)
+	if r == nil {
+		return wire.NoRegion, nil
+	}
+	op.Region = r
+	if a.Flags&wire.Listed != 0 {
+		if a.Flags&wire.Bulk != 0 {
+			op.Flags |= NonTemporal
+		}
+		return s.openList(op, need, a.Payload)
+	}
+	op.off, status = locate(r.Rights&^s.engine.denied, need, r.Base, r.size, a.Address, a.Len)
+	if status == wire.OK {
+		r.open(op)
+	}
+	return status, nil
 }
 
 // atomicRights is what an atomic needs: to read if it fetches, to write if it can change.

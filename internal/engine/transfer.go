@@ -88,6 +88,9 @@ func (s *Session) stream(op *Op) int64 {
 		s.full = true
 		return 0
 	}
+	if taken == len(window) {
+		op.unstage()
+	}
 	s.unflushed = true
 	op.off += n
 	if op.off == op.end {

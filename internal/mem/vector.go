@@ -17,6 +17,10 @@ func (v *Vector) Reset(parts [][]byte) {
 	}
 }
 
+// Share is Reset with no copy, for parts that hold total bytes. The list must not change,
+// so v must not be Reset afterwards.
+func (v *Vector) Share(parts [][]byte, total int64) { *v = Vector{parts: parts, total: total} }
+
 // Parts returns the runs. The caller must not change the list.
 func (v *Vector) Parts() [][]byte { return v.parts }
 

@@ -1,5 +1,11 @@
 package wire
 
+import (
+	"fmt"
+
+	"github.com/weft/weft/internal/fault"
+)
+
 // Access is a Write, Read or Atomic frame.
 type Access struct {
 	Kind     Kind
@@ -10,7 +16,8 @@ type Access struct {
 	Len      int64
 	Data     uint64 // with HasData
 	// Payload is a write's bytes, or a remote key for them, or empty if they follow as
-	// a transfer; or an atomic's operands and then the values to compare with.
+	// a transfer; or an atomic's operands and then the values to compare with. With Listed it
+	// is the ranges, and a write's bytes follow as a transfer.
 	Payload []byte
 }
 
@@ -37,10 +44,33 @@ func (a *Access) Parse(kind Kind, frame []byte) error {
 		Data: le.Uint64(frame[32:]), Payload: frame[AccessSize:],
 	}
 	inline := int64(len(a.Payload))
+	if a.Flags&Listed != 0 {
+		if a.Len < 0 || kind == KindAtomic || a.Flags&Pullable != 0 || inline == 0 || inline%RangeSize != 0 || inline > MaxRanges*RangeSize {
+			return fmt.Errorf("%w: a frame of kind %d has a list of %d bytes for a length of %d", fault.Protocol, kind, inline, a.Len)
+		}
+		return nil
+	}
 	if a.Len < 0 || kind == KindWrite && a.Flags&Pullable == 0 && inline != 0 && inline != a.Len || kind == KindAtomic && a.Len > MaxInline {
 		return absurd(kind, a.Len)
 	}
 	return nil
+}
+
+// A range of a list is an address and a length. The longest list fits every link's frames.
+const (
+	RangeSize = 16
+	MaxRanges = 512
+)
+
+// PutRange writes range i of a list.
+func PutRange(list []byte, i int, address uint64, n int64) {
+	le.PutUint64(list[i*RangeSize:], address)
+	le.PutUint64(list[i*RangeSize+8:], uint64(n))
+}
+
+// ParseRange returns range i of a list. Its length has yet to be checked.
+func ParseRange(list []byte, i int) (address uint64, n int64) {
+	return le.Uint64(list[i*RangeSize:]), int64(le.Uint64(list[i*RangeSize+8:]))
 }
 
 // Status is the outcome that a Reply reports.
@@ -57,6 +87,9 @@ const (
 	Withdrawn
 	DeviceFailed
 	Faulted
+	FileShort
+	FileFull
+	FileFailed
 )
 
 // String says why an access was refused.
@@ -74,6 +107,12 @@ func (s Status) String() string {
 		return "the device that holds the region failed"
 	case Faulted:
 		return "the region's memory faulted: its file has shrunk, or it is unmapped or protected"
+	case FileShort:
+		return "the region's file ends before that"
+	case FileFull:
+		return "the disk or the quota of the region's file is full"
+	case FileFailed:
+		return "the region's file could not be read or written"
 	}
 	return "the peer gave an unknown reason"
 }

@@ -63,7 +63,9 @@ const (
 	OnFloor                       // the request is paid from the floor of its Class
 	WantMap                       // an access asks for a mapping of its region
 
-	Deferred = Fetching // an RTS is for a message that would have been eager, had its sender not been throttled
+	Deferred = Fetching    // an RTS is for a message that would have been eager, had its sender not been throttled
+	Listed   = Speculative // a write or a read has a list of ranges as its payload
+	Bulk     = WantAck     // a listed write is part of a job that would only flush its target's caches
 )
 
 // Space keeps one user of tags apart from the others.

@@ -1,0 +1,131 @@
+package mem
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+)
+
+// FileSpan is the Size bytes at Off in a file. It is a Gatherer.
+type FileSpan struct {
+	File      *os.File
+	Off, Size int64
+}
+
+// ErrFile is wrapped by every failure of a FileSpan, beside the cause.
+var ErrFile = errors.New("the file failed")
+
+// Len implements Span.
+func (f FileSpan) Len() int64 { return f.Size }
+
+// Memory implements Span.
+func (f FileSpan) Memory() Memory { return &FileView{FileSpan: f} }
+
+// Joins implements Gatherer.
+func (f FileSpan) Joins(other Span) bool {
+	o, ok := other.(FileSpan)
+	return ok && o.File == f.File
+}
+
+// Gather implements Gatherer.
+func (f FileSpan) Gather(spans []Span) Span {
+	var ranges Ranges
+	for _, span := range spans {
+		ranges = ranges.Add(span.(FileSpan).Off, span.Len())
+	}
+	if len(ranges) == 1 {
+		return FileSpan{f.File, f.Off, ranges.Len()}
+	}
+	return fileRanges{f.File, ranges}
+}
+
+type fileRanges struct {
+	file   *os.File
+	ranges Ranges
+}
+
+func (f fileRanges) Len() int64 { return f.ranges.Len() }
+
+func (f fileRanges) Memory() Memory {
+	return &Selection{Of: Buffer{Indirect: FileSpan{File: f.file}.Memory()}, Ranges: f.ranges}
+}
+
+// Read fills dst with the bytes at off in f. A file that ends first gives io.ErrUnexpectedEOF.
+func (f FileSpan) Read(dst []byte, off int64) error {
+	n, err := f.File.ReadAt(dst, f.Off+off)
+	if errors.Is(err, io.EOF) {
+		err = fmt.Errorf("%s has no byte at offset %d: %w", f.File.Name(), f.Off+off+int64(n), io.ErrUnexpectedEOF)
+	}
+	return fileFailure(err)
+}
+
+// Write stores src at off in f.
+func (f FileSpan) Write(src []byte, off int64) error {
+	_, err := f.File.WriteAt(src, f.Off+off)
+	return fileFailure(err)
+}
+
+func fileFailure(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %w", ErrFile, err)
+}
+
+// FileView is a FileSpan as one operation's Memory, seen through a staging buffer. Between
+// two Settles it is only a source or only a sink.
+type FileView struct {
+	FileSpan
+	staging
+	dirty bool  // the window has bytes that the file lacks
+	err   error // the first failure to write since the last Settle
+}
+
+// Part implements Divisible.
+func (v *FileView) Part(off, n int64) Memory { return FileSpan{v.File, v.Off + off, n}.Memory() }
+
+// Source implements Memory.
+func (v *FileView) Source(off, n int64) ([]byte, error) {
+	if window := v.held(off, n); window != nil {
+		return window, nil
+	}
+	v.window = nil
+	room := v.room(n)
+	if err := v.Read(room, off); err != nil {
+		return nil, err
+	}
+	v.window, v.start = room, off
+	return room, nil
+}
+
+// Sink implements Memory. Adjoining pieces gather, so that they share a system call.
+func (v *FileView) Sink(off, n int64) ([]byte, error) {
+	if !v.dirty || len(v.window) == stagingSize || off != v.start+int64(len(v.window)) {
+		v.flush()
+		v.window, v.start, v.dirty = v.room(0), off, true
+	}
+	if v.err != nil {
+		return nil, v.err
+	}
+	return v.room(int64(len(v.window)) + n)[len(v.window):], nil
+}
+
+// Filled implements Memory.
+func (v *FileView) Filled(n int) { v.window = v.window[:len(v.window)+n] }
+
+func (v *FileView) flush() {
+	if v.dirty && v.err == nil && len(v.window) > 0 {
+		v.err = v.Write(v.window, v.start)
+	}
+	v.dirty = false
+}
+
+// Settle implements Memory.
+func (v *FileView) Settle() error {
+	v.flush()
+	v.release()
+	err := v.err
+	v.err = nil
+	return err
+}
