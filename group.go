@@ -3,6 +3,7 @@ package weft
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -23,6 +24,10 @@ import (
 // the cause. A rank that had done its part by then learns of it in its next
 // call. After a failure the output is undefined, and [Group.Shrink] gives a
 // group that works.
+//
+// A call that has waited for WEFT_WAIT_WARNING logs which ranks have not made it. One
+// that has waited 200 ms when its deadline passes names them in its error, and takes
+// up to half a second more to find them.
 type Group struct {
 	_ [0]func() // not comparable, so that it may gain any field
 
@@ -57,7 +62,7 @@ type family struct {
 // RankError is why a group's call failed. [errors.As] finds it as a *RankError,
 // which has two fields:
 //
-//	Rank int   // it died, gave up, or disagreed with another; it may be this one
+//	Rank int   // it died, gave up, disagreed, or was missing at a deadline; it may be this one
 //	Err  error // says which
 type RankError = collective.Failure
 
@@ -127,7 +132,7 @@ func (g *Group) Start(f func(*Group) error) (wait func() error) {
 		}
 		err = f(group)
 		if err != nil {
-			g.inner.Fail(err)
+			g.inner.Fail(g.rank, err)
 		}
 	}()
 	return func() error {
@@ -137,11 +142,15 @@ func (g *Group) Start(f func(*Group) error) (wait func() error) {
 }
 
 // Split is a collective that divides the ranks into a group for each color,
-// ordered by key and then by rank. A negative color joins none, and gets nil.
+// ordered by key and then by rank. A negative color joins none, and gets nil. If it
+// fails on some ranks only, the others' new groups fail in their first call.
 func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
 	all := make([][2]int64, g.Size())
-	if err := Allgather(ctx, g, [][2]int64{{int64(color), int64(key)}}, all); err != nil || color < 0 {
+	if err := Allgather(ctx, g, [][2]int64{{int64(color), int64(key)}}, all); err != nil {
 		return nil, err
+	}
+	if color < 0 {
+		return nil, Barrier(ctx, g)
 	}
 	var members []int
 	for rank, choice := range all {
@@ -150,7 +159,20 @@ func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
 		}
 	}
 	slices.SortStableFunc(members, func(a, b int) int { return cmp.Compare(all[a][1], all[b][1]) })
-	return g.subgroup(g.call.Subgroup(members), members), nil
+	sub := g.subgroup(g.call.Subgroup(members), members)
+	// The Allgather may have failed on another member, which would never take part in sub.
+	// Past the barrier every member has it, and one that fails there can say so through it.
+	err := Barrier(ctx, g)
+	if err == nil {
+		return sub, nil
+	}
+	if cause, ok := errors.AsType[*RankError](err); ok && slices.Contains(members, cause.Rank) {
+		sub.inner.Fail(slices.Index(members, cause.Rank), cause.Err)
+	} else {
+		sub.inner.Fail(sub.rank, fmt.Errorf("%w: its Split failed, because of a rank outside this group: %s", ErrAbandoned, err.Error()))
+	}
+	_ = sub.Close() // g keeps the endpoint open
+	return nil, err
 }
 
 func (g *Group) subgroup(inner *core.Group, members []int) *Group {
@@ -196,7 +218,9 @@ func (g *Group) Close() error {
 
 // refuse fails a call that never started. The other ranks would wait for it.
 func (g *Group) refuse(name string, err error) error {
-	g.inner.Fail(fmt.Errorf("in %s: %w", name, err))
+	if first := g.inner.Fail(g.rank, fmt.Errorf("in %s: %w", name, err)); first.Rank != g.rank {
+		return failure(name, nil, first.Then(err))
+	}
 	return failure(name, nil, &RankError{Rank: g.rank, Err: err})
 }
 

@@ -199,7 +199,7 @@ func (ch *channel) combineCustom(dst, a, b []byte) {
 
 func (ch *channel) post(kind engine.Kind, rank int, s schedule.Span) {
 	g := ch.group
-	m := &g.members[rank]
+	m := g.member(rank)
 	if m.gone != nil && (kind == engine.Send || g.queue.Peek(wire.Collective, m.peer, ch.tag, 0) == nil) {
 		ch.failure = g.blame(rank, m.gone)
 		return
@@ -277,6 +277,7 @@ func (ch *channel) end(err error) {
 
 // abort fails every call of a channel that has reached its limit.
 func (ch *channel) abort(cause error) {
+	ch.group.reported(cause)
 	ch.running = true
 	for _, op := range ch.ops[ch.settled:] {
 		if op != nil {

@@ -13,16 +13,20 @@ import (
 type control struct {
 	kind controlKind
 
-	channel int // a probe
+	channel int // a probe or a roll call
 	probe   probe
+	round   uint64
+	absent  []absentee
 
-	calls  [Channels]uint64 // a stop: how many calls the sender finished on each channel
-	last   bool             // the sender has closed the group
-	rank   int              // who is to blame
-	reason int              // an index into reasons
-	text   string
+	calls   [Channels]uint64 // a stop or a loss: how many calls can succeed on each channel
+	last    bool             // the sender has closed the group
+	orderly bool             // the reason is only that some rank has closed it
+	rank    int              // who is to blame, or which coordinator made a decision
+	reason  int              // an index into reasons
+	text    string
 
-	ranks []byte // a vote or a decision: a bit for each rank to leave out
+	ranks  []byte // a vote or a decision: a bit for each rank to leave out
+	answer bool   // the decision answers the receiver's vote
 }
 
 type controlKind uint8
@@ -32,14 +36,26 @@ const (
 	controlStop
 	controlVote
 	controlDecision
+	controlLoss
+	controlIntroduction
+	controlRollCall
 )
 
 const (
 	stopWords = Channels + 3
 	maxText   = 200
+	// maxNotice bounds every control message but a vote or a decision.
+	maxNotice = 1 + max(8*stopWords+maxText, 16+16*maxAbsent)
 )
 
-func maxControl(size int) int { return 1 + max(8*stopWords+maxText, (size+7)/8) }
+func maxBallot(size int) int { return 1 + 16 + (size+7)/8 }
+
+func bit(set bool) uint64 {
+	if set {
+		return 1
+	}
+	return 0
+}
 
 // reasons are the kinds of failure that keep their identity on other ranks.
 // Whatever else stops a rank, such as its context, means nothing to them.
@@ -54,10 +70,14 @@ func (n control) bytes() []byte {
 	switch n.kind {
 	case controlProbe:
 		words = []uint64{uint64(n.channel), n.probe.call, uint64(n.probe.signature)}
-	case controlStop:
-		words = append(n.calls[:], uint64(n.rank), uint64(n.reason), 0)
-		if n.last {
-			words[stopWords-1] = 1
+	case controlStop, controlLoss:
+		words = append(n.calls[:], uint64(n.rank), uint64(n.reason), bit(n.last)|bit(n.orderly)<<1)
+	case controlVote, controlDecision:
+		words = []uint64{uint64(n.rank), bit(n.answer)}
+	case controlRollCall:
+		words = []uint64{uint64(n.channel), n.round}
+		for _, a := range n.absent {
+			words = append(words, uint64(a.rank)<<1|bit(a.silent), a.finished)
 		}
 	}
 	for _, w := range words {
@@ -78,14 +98,24 @@ func parseControl(b []byte, size int) (n control, err error) {
 	switch {
 	case n.kind == controlProbe && len(b) == 24 && word(0) < Channels:
 		n.channel, n.probe = int(word(0)), probe{word(1), signature(word(2))}
-	case n.kind == controlStop && len(b) >= 8*stopWords && word(Channels) < uint64(size) && word(Channels+1) < uint64(len(reasons)):
+	case (n.kind == controlStop || n.kind == controlLoss) && len(b) >= 8*stopWords && word(Channels) < uint64(size) && word(Channels+1) < uint64(len(reasons)):
 		for i := range n.calls {
 			n.calls[i] = word(i)
 		}
-		n.rank, n.reason, n.last = int(word(Channels)), int(word(Channels+1)), word(Channels+2) != 0
+		n.rank, n.reason = int(word(Channels)), int(word(Channels+1))
+		n.last, n.orderly = word(Channels+2)&1 != 0, word(Channels+2)&2 != 0
 		n.text = strings.Map(printable, string(b[8*stopWords:]))
-	case (n.kind == controlVote || n.kind == controlDecision) && len(b) == (size+7)/8:
-		n.ranks = append(n.ranks, b...)
+	case (n.kind == controlVote || n.kind == controlDecision) && len(b) == maxBallot(size)-1 && word(0) < uint64(size):
+		n.rank, n.answer, n.ranks = int(word(0)), word(1) != 0, append(n.ranks, b[16:]...)
+	case n.kind == controlIntroduction && len(b) == 0:
+	case n.kind == controlRollCall && len(b) >= 16 && len(b)%16 == 0 && word(0) < Channels:
+		n.channel, n.round = int(word(0)), word(1)
+		for i := 2; 8*i < len(b); i += 2 {
+			if word(i)>>1 >= uint64(size) {
+				return bad()
+			}
+			n.absent = append(n.absent, absentee{int(word(i) >> 1), word(i)&1 != 0, word(i + 1)})
+		}
 	default:
 		return bad()
 	}

@@ -12,7 +12,10 @@ func FuzzControl(f *testing.F) {
 		{kind: controlProbe, channel: 3, probe: probe{7, 9}},
 		{kind: controlStop, calls: [Channels]uint64{1, 2}, last: true, rank: 11, reason: 1, text: "why"},
 		{kind: controlVote, ranks: []byte{1, 2}},
-		{kind: controlDecision, ranks: []byte{0, 8}},
+		{kind: controlDecision, ranks: []byte{0, 8}, rank: 3, answer: true},
+		{kind: controlLoss, rank: 2, reason: 1, orderly: true, text: "why"},
+		{kind: controlIntroduction},
+		{kind: controlRollCall, channel: 8, round: 2, absent: []absentee{{11, false, 7}, {3, true, 0}}},
 	} {
 		if got, err := parseControl(n.bytes(), size); err != nil || !reflect.DeepEqual(got, n) {
 			f.Errorf("%+v came back as %+v: %v", n, got, err)

@@ -19,6 +19,9 @@ func TestGoldenControlMessagesAndSchedules(t *testing.T) {
 	r.Bytes("stop", control{kind: controlStop, calls: [Channels]uint64{1, Channels - 1: 2}, last: true, rank: 3, reason: 2, text: "why"}.bytes())
 	r.Bytes("vote", control{kind: controlVote, ranks: []byte{5}}.bytes())
 	r.Bytes("decision", control{kind: controlDecision, ranks: []byte{5}}.bytes())
+	r.Bytes("loss", control{kind: controlLoss, rank: 3, reason: 1, text: "why"}.bytes())
+	r.Bytes("introduction", control{kind: controlIntroduction}.bytes())
+	r.Bytes("roll call", control{kind: controlRollCall, channel: 1, round: 2, absent: []absentee{{3, true, 4}}}.bytes())
 	r.Textf("reasons", "abandoned %d, lost %d, mismatch %d",
 		slices.Index(reasons, ErrAbandoned), slices.Index(reasons, fault.PeerLost), slices.Index(reasons, ErrMismatch))
 

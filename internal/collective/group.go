@@ -8,6 +8,7 @@ package collective
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"math"
 	"slices"
 	"time"
@@ -40,24 +41,23 @@ type Progress interface {
 
 // Config describes a Group. All ranks must give the same ID, Hosts and Table.
 type Config struct {
-	ID       uint64 // unlike that of any other open group with two of these ranks
-	Rank     int
-	Peers    []*engine.Peer // by rank, connected or dialling; nil for this one, and for any that it never talks to
-	Hosts    []int          // as in schedule.Layout
+	ID   uint64 // unlike that of any other open group with two of these ranks
+	Rank int
+	// Peers is by rank, each connected or dialling, and all of them are neighbours. It has
+	// nil for this rank, and for any that it never talks to.
+	Peers []*engine.Peer
+	// Ranks takes the place of Peers, where connections are made on first use. It needs Registry.
+	Ranks    Ranks
+	Registry *Registry
+	Hosts    []int // as in schedule.Layout
 	Table    *schedule.Table
 	Pool     *engine.Pool
 	Queue    *engine.Queue
 	Progress Progress
+	// Logger hears which ranks are missing from a call that has stood still for WarnAfter.
+	Logger    *slog.Logger
+	WarnAfter time.Duration // zero is never
 }
-
-// Failure is why a group's calls fail, and the rank that it began with.
-type Failure struct {
-	Rank int
-	Err  error
-}
-
-func (f *Failure) Error() string { return fmt.Sprintf("rank %d: %v", f.Rank, f.Err) }
-func (f *Failure) Unwrap() error { return f.Err }
 
 // Group is one rank's view of a set of ranks.
 type Group struct {
@@ -67,51 +67,62 @@ type Group struct {
 	pool     *engine.Pool
 	queue    *engine.Queue
 	progress Progress
-	members  []member
 	channels [Channels]*channel
 
+	ranks    Ranks
+	registry *Registry
+	mesh     bool            // every rank is a neighbour
+	indexed  []*member       // by rank, up to maxIndexed ranks
+	mapped   map[int]*member // by rank, beyond that
+	contacts []*member       // the neighbours, and then the others
+	callers  []*engine.Peer  // those whose introductions are yet to be read
+
 	limits  [Channels]limit
-	cause   *Failure // the first reason for any limit
+	notice  control  // what the other ranks are told of the limits
+	cause   *Failure // the reason in notice
+	first   *Failure // the first failure of any kind, apart from a Close that failed no call
 	lost    *Failure // the first rank that was lost without a word
 	stopped bool     // this rank has stopped, and has said so
 	closed  bool
+	left    bool // it has sent its last control messages
+	retired bool
 	shrink  shrink
 
 	controls            engine.Completions
 	scheduled, watching bool
 	timer               *time.Timer
-}
-
-// When a rank stops, slower ranks may still be in calls that it has finished. It has
-// done its part in those, so they can succeed. limit says how many of a channel's
-// calls can, and why the rest fail.
-type limit struct {
-	calls uint64
-	cause error
-}
-
-type member struct {
-	peer     *engine.Peer
-	buffer   []byte // for its next control message
-	gone     error  // why it will send nothing more
-	voted    bool
-	decision []byte
+	logger              *slog.Logger
+	warnAfter           time.Duration
 }
 
 // New returns a Group, which the caller must Close.
 func New(cfg Config) *Group {
 	g := &Group{
-		id: cfg.ID, layout: schedule.Layout{Rank: cfg.Rank, Size: len(cfg.Peers), Hosts: cfg.Hosts},
-		table: cfg.Table, pool: cfg.Pool, queue: cfg.Queue, progress: cfg.Progress, members: make([]member, len(cfg.Peers)),
+		id: cfg.ID, table: cfg.Table, pool: cfg.Pool, queue: cfg.Queue, progress: cfg.Progress,
+		ranks: cfg.Ranks, registry: cfg.Registry, logger: cfg.Logger, warnAfter: cfg.WarnAfter,
+	}
+	if cfg.Ranks == nil {
+		g.ranks = peerList(cfg.Peers)
+	}
+	size := g.ranks.Size()
+	g.layout = schedule.Layout{Rank: cfg.Rank, Size: size, Hosts: cfg.Hosts}
+	g.mesh = cfg.Ranks == nil || size <= MaxMesh
+	if size <= maxIndexed {
+		g.indexed = make([]*member, size)
+	} else {
+		g.mapped = make(map[int]*member)
 	}
 	for i := range g.limits {
 		g.limits[i].calls = math.MaxUint64
 	}
-	for rank, p := range cfg.Peers {
-		if p != nil {
-			g.members[rank] = member{peer: p, buffer: make([]byte, maxControl(len(cfg.Peers)))}
-			g.listen(rank)
+	for rank := range cfg.Peers {
+		g.addMember(rank, true)
+	}
+	if cfg.Ranks != nil {
+		for _, rank := range Neighbours(cfg.Rank, size) {
+			g.addMember(rank, true)
 		}
+		g.registry.add(g)
 	}
 	return g
 }
@@ -119,16 +130,25 @@ func New(cfg Config) *Group {
 // Subgroup returns the group of the given ranks, in that order, which include
 // this one. They all give the same salt, and a different one each time.
 func (g *Group) Subgroup(ranks []int, salt ...uint64) *Group {
-	cfg := Config{ID: g.id, Rank: slices.Index(ranks, g.layout.Rank), Table: g.table, Pool: g.pool, Queue: g.queue, Progress: g.progress}
+	cfg := Config{
+		ID: g.id, Rank: slices.Index(ranks, g.layout.Rank), Table: g.table, Pool: g.pool, Queue: g.queue, Progress: g.progress,
+		Registry: g.registry, Logger: g.logger, WarnAfter: g.warnAfter,
+	}
 	for _, word := range salt {
 		cfg.ID = mix(cfg.ID, word)
 	}
 	var places []int
 	for _, rank := range ranks {
-		cfg.ID, cfg.Peers = mix(cfg.ID, uint64(rank)), append(cfg.Peers, g.members[rank].peer)
+		cfg.ID = mix(cfg.ID, uint64(rank))
+		if g.registry == nil {
+			cfg.Peers = append(cfg.Peers, g.ranks.Peer(rank))
+		}
 		if g.layout.Hosts != nil {
 			places = append(places, g.layout.Hosts[rank])
 		}
+	}
+	if g.registry != nil {
+		cfg.Ranks = &subset{g.ranks, ranks}
 	}
 	cfg.Hosts = Hosts(places)
 	return New(cfg)
@@ -187,93 +207,36 @@ func (g *Group) schedule() {
 // to blame, are read before the channels run.
 func (g *Group) Run() {
 	g.scheduled = false
+	g.answerCallers()
 	for op := g.controls.Pop(); op != nil; op = g.controls.Pop() {
 		g.onControl(op)
 	}
 	for _, ch := range g.channels {
+		if ch != nil && ch.roll.round != 0 {
+			ch.advanceRollCall()
+		}
 		switch {
 		case ch == nil || ch.call == nil:
 		case ch.failure == nil:
 			ch.advance()
-		case ch.skipped:
+		case ch.skipped || g.unexplained(ch.failure):
 			g.watch()
-		case g.lost != nil && errors.Is(ch.failure, fault.PeerLost):
-			g.Fail(g.lost)
 		default:
 			g.Fail(ch.failure)
 		}
 	}
 }
 
-// blame returns the failure of a transfer with a rank, which is this rank's own
-// if it has closed the endpoint.
-func (g *Group) blame(rank int, err error) *Failure {
-	if errors.Is(err, fault.Closed) && !errors.Is(err, fault.PeerLost) {
-		rank = g.layout.Rank
-	}
-	return &Failure{rank, err}
-}
-
-// Fail ends every call of this rank, now and later, and tells the other ranks.
-func (g *Group) Fail(f *Failure) {
-	if !g.stopped {
-		g.stop(f, false)
-	}
-}
-
-// Close ends every call of this rank with fault.Closed, and tells the other
-// ranks. The Group lives on in the engine until they have closed it too.
-func (g *Group) Close() {
-	if g.closed {
-		return
-	}
-	g.closed = true
-	g.stop(&Failure{g.layout.Rank, fmt.Errorf("the group is %w", fault.Closed)}, true)
-	for i := range g.limits {
-		g.limits[i] = limit{0, fault.Closed}
-	}
-	clear(g.channels[:])
-	g.endShrink(nil, fault.Closed)
-}
-
-func (g *Group) stop(f *Failure, last bool) {
-	n := control{kind: controlStop, last: last}
-	for i := range n.calls {
-		n.calls[i] = g.Finished(i)
-	}
-	g.stopped = true
-	g.restrict(n.calls, f)
-	if last {
-		f = g.cause // a rank that leaves because of another passes the blame on
-	}
-	n.rank, n.text = f.Rank, f.Err.Error()
-	n.reason = max(0, slices.IndexFunc(reasons, func(kind error) bool { return errors.Is(f, kind) }))
-	g.sendAll(n.bytes(), 0)
-	for i := range g.members {
-		g.sweep(&g.members[i])
-	}
-}
-
-// restrict lowers the channels' limits, and ends the calls that are past them.
-func (g *Group) restrict(calls [Channels]uint64, f *Failure) {
-	if g.cause == nil {
-		g.cause = f
-	}
-	for i, ch := range g.channels {
-		if calls[i] < g.limits[i].calls {
-			g.limits[i] = limit{calls[i], f}
-		}
-		if ch != nil && ch.call != nil && ch.done >= g.limits[i].calls {
-			ch.abort(g.limits[i].cause)
-		}
-	}
-}
+func (g *Group) controlTag() uint64 { return g.id<<channelBits | controlChannel }
 
 // listen awaits a rank's next control message. The receive also fails when the rank is lost.
-func (g *Group) listen(rank int) {
-	op, m := g.pool.Get(), &g.members[rank]
-	op.Kind, op.Space, op.Tag, op.Peer = engine.Recv, wire.Collective, g.id<<channelBits|controlChannel, m.peer
-	op.Buffer.Bytes, op.Context, op.Sink = m.buffer, uint64(rank), g
+func (g *Group) listen(m *member) {
+	if m.buffer == nil {
+		m.buffer = make([]byte, maxNotice)
+	}
+	op := g.pool.Get()
+	op.Kind, op.Space, op.Tag, op.Peer = engine.Recv, wire.Collective, g.controlTag(), m.peer
+	op.Buffer.Bytes, op.Context, op.Sink = m.buffer, uint64(m.rank), g
 	if disconnected(m.peer) && g.queue.Peek(op.Space, op.Peer, op.Tag, 0) == nil {
 		op.Err = errDisconnected
 		g.Complete(op)
@@ -291,19 +254,19 @@ func disconnected(p *engine.Peer) bool {
 	return p.Path() == "" && p.Err() == nil && !p.Dialling()
 }
 
-// sendAll sends a control message to every rank from the given one up.
-func (g *Group) sendAll(text []byte, from int) {
-	for rank := from; rank < len(g.members); rank++ {
-		g.send(rank, text)
+// sendAll sends a control message to every neighbour and contact.
+func (g *Group) sendAll(n control) {
+	for _, m := range g.contacts {
+		g.send(m, n)
 	}
 }
 
-func (g *Group) send(rank int, text []byte) {
+func (g *Group) send(m *member, n control) {
 	// One that has closed the group still waits for this rank's last control message.
-	if m := &g.members[rank]; m.peer != nil && !disconnected(m.peer) && (m.gone == nil || errors.Is(m.gone, errLeft) && g.closed) {
+	if m.peer != nil && !m.released && !disconnected(m.peer) && (m.gone == nil || errors.Is(m.gone, errLeft) && n.last) {
 		op := g.pool.Get()
-		op.Kind, op.Space, op.Tag, op.Flags = engine.Send, wire.Collective, g.id<<channelBits|controlChannel, engine.Inject
-		op.Buffer.Bytes, op.Sink = text, g
+		op.Kind, op.Space, op.Tag, op.Flags = engine.Send, wire.Collective, g.controlTag(), engine.Inject
+		op.Buffer.Bytes, op.Sink = n.bytes(), g
 		m.peer.Post(op)
 	}
 }
@@ -321,40 +284,51 @@ func (g *Group) Complete(op *engine.Op) {
 var errLeft = fmt.Errorf("%w: it has closed the group", ErrAbandoned)
 
 func (g *Group) onControl(op *engine.Op) {
-	rank, length, err := int(op.Context), op.Len, op.Err
+	m, length, err := g.member(int(op.Context)), op.Len, op.Err
 	op.Free()
-	m := &g.members[rank]
+	m.peer = m.peer.Resolve()
 	var n control
 	if err == nil {
-		n, err = parseControl(m.buffer[:length], len(g.members))
+		n, err = parseControl(m.buffer[:length], g.layout.Size)
 	}
 	switch {
 	case err != nil:
 		m.gone = err
-		if g.lost == nil {
-			g.lost = g.blame(rank, err)
-		}
 		if !errors.Is(err, fault.PeerLost) {
-			g.Fail(g.blame(rank, err))
+			g.Fail(g.blame(m.rank, err))
+		} else if m.neighbour {
+			g.onLoss(g.blame(m.rank, err))
 		}
 	case n.kind == controlProbe && !g.stopped:
-		g.channel(n.channel).onProbe(rank, n.probe)
+		g.channel(n.channel).onProbe(m.rank, n.probe)
+	case n.kind == controlRollCall && !g.stopped:
+		g.channel(n.channel).onRollCall(m, n)
+	case n.kind == controlLoss:
+		g.onLoss(n.failure())
 	case n.kind == controlStop:
 		if n.last {
 			m.gone = errLeft
+		} else if len(m.buffer) < maxBallot(g.layout.Size) { // a ballot comes only after a stop
+			m.buffer = make([]byte, maxBallot(g.layout.Size))
 		}
-		g.restrict(n.calls, &Failure{n.rank, &reworded{reasons[n.reason], n.text}})
-	case n.kind == controlVote:
-		m.voted = true
-		g.shrink.exclude(n.ranks)
-	case n.kind == controlDecision:
-		m.decision = n.ranks
+		g.onStop(n)
+	case n.kind == controlVote || n.kind == controlDecision:
+		g.onBallot(m, n)
 	}
 	if m.gone == nil {
-		g.listen(rank)
+		g.listen(m)
 	}
 	g.advanceShrink()
 	g.sweep(m)
+	if g.left && m.gone != nil {
+		g.registry.retire(g)
+	}
+}
+
+func (g *Group) sweepAll() {
+	for _, m := range g.contacts {
+		g.sweep(m)
+	}
 }
 
 // sweep drops what a rank sent for calls that will never run, which would otherwise

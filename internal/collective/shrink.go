@@ -1,6 +1,7 @@
 package collective
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -8,29 +9,36 @@ import (
 )
 
 // Ranks may die while the survivors are agreeing on who is left, and each survivor
-// learns of that at a different time. So they agree in two steps. Each sends everyone
-// a vote, the ranks that it knows to be gone, and waits for every rank's vote or its loss.
-// Then each waits for the decision, or the loss, of every rank below it, adopts
-// the highest decision that it got, and sends that as its own to the ranks above.
-// The lowest rank that lives on reaches all the others, so they all end up with
-// its decision, whoever dies meanwhile.
+// learns of that at a different time. The lowest rank that is left is the coordinator.
+//
+//  1. Each rank sends the coordinator a vote: the ranks that it knows to be gone. If the
+//     coordinator goes too, it votes again, to the next.
+//  2. The coordinator contacts every rank, and waits for its vote or its loss. It then
+//     decides, and answers each vote with the decision.
+//
+// A coordinator may die when only some have its decision. So a rank that has one tells
+// all its contacts, and a new coordinator keeps the latest that it hears of. Any other
+// rank takes a decision only as the answer to its vote, since one that came unasked may
+// have died with its maker before the new coordinator could hear of it.
 
 type shrink struct {
-	started  bool
-	done     func(survivors []int, err error)
-	excluded []byte // a bit for each rank
-	voted    int    // ranks below this have voted or gone
-	decided  int    // ranks below this have decided or gone
+	started     bool
+	done        func(survivors []int, err error)
+	excluded    []byte   // a bit for each rank that some vote leaves out
+	coordinator int      // all ranks below it are gone
+	heard       int      // as the coordinator: all ranks below this have voted, decided or gone
+	decision    *control // once this rank has one
 }
 
-func (s *shrink) exclude(ranks []byte) {
-	if s.excluded == nil {
-		s.excluded = make([]byte, len(ranks))
-	}
-	for i, bits := range ranks {
-		s.excluded[i] |= bits
-	}
+// ballot is one member's part in a shrink.
+type ballot struct {
+	asked    bool // it has been sent this rank's vote
+	voted    bool
+	decision *control
 }
+
+// ShrinkSalt is what the group of a Shrink's survivors is made with. No channel has it.
+const ShrinkSalt = Channels
 
 // Shrink stops the group, and agrees with the other ranks that call it on the
 // ranks that are neither lost nor have closed it. It calls done once.
@@ -42,68 +50,133 @@ func (g *Group) Shrink(done func(survivors []int, err error)) {
 		done(nil, invalid("the group has been shrunk already"))
 	default:
 		g.shrink.started, g.shrink.done = true, done
-		f := g.cause
-		if f == nil {
-			f = g.lost
-		}
-		if f == nil {
-			f = &Failure{g.layout.Rank, fmt.Errorf("%w: it is shrinking the group", ErrAbandoned)}
-		}
-		g.Fail(f)
-		g.sendAll(control{kind: controlVote, ranks: g.goneRanks()}.bytes(), 0)
+		g.Break("shrinking")
 		g.advanceShrink()
 	}
 }
 
-func (g *Group) goneRanks() []byte {
-	ranks := make([]byte, (len(g.members)+7)/8)
-	for rank, m := range g.members {
+// Break stops a group that this rank is about to replace.
+func (g *Group) Break(doing string) {
+	g.Fail(cmp.Or(g.cause, &Failure{g.layout.Rank, fmt.Errorf("%w: it is %s the group", ErrAbandoned, doing)}))
+}
+
+// vote returns the ranks that this one would leave out.
+func (g *Group) vote() []byte {
+	ranks := make([]byte, (g.layout.Size+7)/8)
+	copy(ranks, g.shrink.excluded)
+	for _, m := range g.contacts {
 		if m.gone != nil {
-			ranks[rank/8] |= 1 << (rank % 8)
+			ranks[m.rank/8] |= 1 << (m.rank % 8)
 		}
+	}
+	if self := g.layout.Rank; g.closed {
+		ranks[self/8] |= 1 << (self % 8)
 	}
 	return ranks
 }
 
-func (g *Group) advanceShrink() {
-	s, self := &g.shrink, g.layout.Rank
-	if s.done == nil {
+func (g *Group) onBallot(m *member, n control) {
+	if n.kind == controlDecision {
+		m.decision = &n
 		return
 	}
-	for ; s.voted < len(g.members); s.voted++ {
-		if m := &g.members[s.voted]; s.voted != self && !m.voted && m.gone == nil {
+	for i, bits := range g.shrink.excluded {
+		n.ranks[i] |= bits
+	}
+	g.shrink.excluded = n.ranks
+	if !m.voted {
+		m.voted = true
+		g.sendDecision(m)
+	}
+}
+
+func (g *Group) advanceShrink() {
+	s := &g.shrink
+	if !s.started || s.decision != nil {
+		return
+	}
+	for ; s.coordinator < g.layout.Rank; s.coordinator++ {
+		switch m := g.member(s.coordinator); {
+		case m.decision != nil && m.decision.answer:
+			g.decide(*m.decision)
+			return
+		case m.gone != nil:
+		case m.asked:
+			return
+		default:
+			m.asked = true
+			g.send(m, control{kind: controlVote, ranks: g.vote()})
 			return
 		}
 	}
-	for ; s.decided < self; s.decided++ {
-		if m := &g.members[s.decided]; m.decision == nil && m.gone == nil {
+	g.coordinate()
+}
+
+func (g *Group) coordinate() {
+	s, self := &g.shrink, g.layout.Rank
+	if s.heard == 0 {
+		s.heard = self + 1
+		for rank := s.heard; rank < g.layout.Size; rank++ {
+			g.member(rank)
+		}
+	}
+	for ; s.heard < g.layout.Size; s.heard++ {
+		if m := g.member(s.heard); !m.voted && m.decision == nil && m.gone == nil {
 			return
 		}
 	}
-	s.exclude(g.goneRanks())
-	decision := s.excluded
-	for _, m := range g.members[:self] {
-		if m.decision != nil {
-			decision = m.decision
+	ranks, latest := g.vote(), -1
+	for _, m := range g.contacts {
+		if m.decision != nil && m.decision.rank > latest {
+			ranks, latest = m.decision.ranks, m.decision.rank
 		}
 	}
-	g.sendAll(control{kind: controlDecision, ranks: decision}.bytes(), self+1)
+	g.decide(control{kind: controlDecision, rank: self, ranks: ranks})
+}
+
+func (g *Group) sendDecision(m *member) {
+	if g.shrink.decision != nil {
+		n := *g.shrink.decision
+		n.answer = m.voted
+		g.send(m, n)
+	}
+}
+
+func (g *Group) decide(n control) {
+	g.shrink.decision = &n
+	for _, m := range g.contacts {
+		g.sendDecision(m)
+	}
 	var survivors []int
-	for rank := range g.members {
-		if decision[rank/8]>>(rank%8)&1 == 0 {
+	for rank := range g.layout.Size {
+		if n.ranks[rank/8]>>(rank%8)&1 == 0 {
 			survivors = append(survivors, rank)
 		}
 	}
-	if !slices.Contains(survivors, self) {
-		g.endShrink(nil, &Failure{self, fmt.Errorf("%w: another rank cannot reach it, so it is left out", fault.PeerLost)})
-		return
+	switch included := slices.Contains(survivors, g.layout.Rank); {
+	case g.closed:
+		if included {
+			g.Subgroup(survivors, ShrinkSalt).Close()
+		}
+		g.leave()
+	case included:
+		g.shrink.done(survivors, nil)
+	default:
+		g.shrink.done(nil, &Failure{g.layout.Rank, fmt.Errorf("%w: another rank cannot reach it, so it is left out", fault.PeerLost)})
 	}
-	g.endShrink(survivors, nil)
 }
 
-func (g *Group) endShrink(survivors []int, err error) {
-	if done := g.shrink.done; done != nil {
-		g.shrink.done = nil
-		done(survivors, err)
+// withdraw follows Close, and reports whether a shrink is under way. The others may yet
+// count this rank in, and would wait for it in the new group. So it asks to be left out,
+// and stays for the decision, to close the new group if it has to.
+func (g *Group) withdraw() bool {
+	s := &g.shrink
+	if !s.started || s.decision != nil {
+		return false
 	}
+	s.done(nil, fault.Closed)
+	if s.coordinator < g.layout.Rank {
+		g.send(g.member(s.coordinator), control{kind: controlVote, ranks: g.vote()})
+	}
+	return true
 }

@@ -142,7 +142,7 @@ func checkFormulas(t *testing.T, heavy bool) {
 			}
 		}
 		sent := func(g *Group) (messages, bytes int) {
-			for _, m := range g.members {
+			for _, m := range g.contacts {
 				if m.peer != nil {
 					counts := m.peer.Resolve().Counts()
 					messages, bytes = messages+int(counts.Sent), bytes+int(counts.SentBytes)
@@ -216,7 +216,7 @@ func (ignore) Complete(*engine.Op) {}
 // The function that it returns discards them.
 func (c *cluster) flood() (discard func()) {
 	for rank, g := range c.groups {
-		for _, m := range g.members {
+		for _, m := range g.contacts {
 			for i := 0; m.peer != nil && i < 2*wire.PeerReserve/wire.Overhead; i++ {
 				op := c.endpoints[rank].Engine.Pool.Get()
 				op.Kind, op.Sink = engine.Send, ignore{}

@@ -3,19 +3,25 @@ package collective
 import "time"
 
 // Ranks that disagree may each wait for a message that the other never sends,
-// so that no signature is ever compared. A channel that has stood still for a tick
+// so that no signature is ever compared. A channel that has stood still for a while
 // therefore sends its signature to the rank that it is waiting for.
 
 // tick trades how soon a stall is looked into against wake-ups in a long wait.
-const tick = 200 * time.Millisecond
+const tick = 100 * time.Millisecond
 
-// graceTicks is how long a call may stand still after a rank has vanished. That
-// rank may have done its part, and exited without closing the group.
-const graceTicks = 2
+const (
+	// probeTicks is how long a call stands still before its signature is sent.
+	probeTicks = 2
+	// graceTicks is how long a call may stand still after a rank has vanished. That
+	// rank may have done its part, and exited without closing the group.
+	graceTicks = 4
+)
 
 type stall struct {
 	seen  position // at the last tick
 	ticks int      // spent there
+	wait  longWait
+	roll  rollCall
 	// early holds the probes of ranks that are ahead of this one, by rank.
 	early map[int]probe
 }
@@ -48,24 +54,43 @@ func (g *Group) watch() {
 func (g *Group) tick() {
 	g.watching = false
 	for _, ch := range g.channels {
-		if ch == nil || ch.call == nil {
+		if ch == nil {
 			continue
 		}
-		g.watch()
-		if now := (position{ch.done, len(ch.steps), ch.settled, ch.moved}); now != ch.seen {
-			ch.seen, ch.ticks = now, 0
-			continue
+		if ch.call != nil {
+			ch.tick()
 		}
-		ch.ticks++
-		switch {
-		case g.lost != nil && ch.ticks >= graceTicks:
-			g.Fail(g.lost)
-		case ch.skipped && ch.ticks >= graceTicks:
-			g.Fail(ch.failure)
-		case ch.ticks == 1 && ch.settled < len(ch.ops):
-			g.send(int(ch.ops[ch.settled].Key), control{kind: controlProbe, channel: ch.index, probe: probe{ch.done, ch.signature}}.bytes())
-		}
+		ch.tickRollCall()
 	}
+}
+
+func (ch *channel) tick() {
+	g := ch.group
+	g.watch()
+	ch.longWait().ticks++
+	if now := (position{ch.done, len(ch.steps), ch.settled, ch.moved}); now != ch.seen {
+		ch.seen, ch.ticks = now, 0
+		return
+	}
+	ch.ticks++
+	switch warnTicks := int((g.warnAfter + tick - 1) / tick); {
+	case g.lost != nil && ch.ticks >= graceTicks:
+		g.Fail(g.lost)
+	case ch.failure != nil && ch.ticks >= graceTicks:
+		g.Fail(ch.failure)
+	case ch.ticks == probeTicks && ch.awaited() >= 0:
+		g.send(g.member(ch.awaited()), control{kind: controlProbe, channel: ch.index, probe: probe{ch.done, ch.signature}})
+	case warnTicks > 0 && ch.ticks%warnTicks == 0 && !ch.wait.warned:
+		ch.askWhoIsMissing()
+	}
+}
+
+// awaited returns the rank of the running call's oldest transfer, or -1.
+func (ch *channel) awaited() int {
+	if ch.settled < len(ch.ops) {
+		return int(ch.ops[ch.settled].Key)
+	}
+	return -1
 }
 
 // onProbe compares a rank's call with this one's, now or when it begins.

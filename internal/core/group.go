@@ -2,10 +2,12 @@ package core
 
 import (
 	"context"
+	"errors"
 
 	"github.com/weft/weft/internal/collective"
 	"github.com/weft/weft/internal/collective/schedule"
 	"github.com/weft/weft/internal/engine"
+	"github.com/weft/weft/internal/param"
 	"github.com/weft/weft/internal/progress"
 )
 
@@ -30,7 +32,10 @@ func (e *Endpoint) NewGroup(rank int, peers []*Peer, places []string, table *sch
 }
 
 func (e *Endpoint) groupConfig(peers []*engine.Peer, table *schedule.Table) collective.Config {
-	return collective.Config{Peers: peers, Table: table, Pool: &e.pool, Queue: e.queue, Progress: &e.shard.Poller}
+	return collective.Config{
+		Peers: peers, Table: table, Pool: &e.pool, Queue: e.queue, Progress: &e.shard.Poller,
+		Logger: e.node.Config().Logger, WarnAfter: param.WaitWarning.Get(),
+	}
 }
 
 // Collective is a request for one collective after another, on one channel of a Group.
@@ -60,8 +65,24 @@ func (c *Collective) Run(ctx context.Context) error {
 	g.Start(&c.Call)
 	if !c.waiter.Done() {
 		if err := s.wait(ctx, &c.waiter); err != nil {
-			g.Fail(&collective.Failure{Rank: g.Rank(), Err: err})
+			return c.giveUp(err)
 		}
+	}
+	return c.Err
+}
+
+// giveUp ends a call whose context has ended with err. After a deadline, it first
+// finds out which ranks are missing.
+func (c *Collective) giveUp(err error) error {
+	g := c.group.inner
+	if errors.Is(err, context.DeadlineExceeded) {
+		g.Expire(&c.Call, err)
+		_ = c.group.shard.wait(context.Background(), &c.waiter) // that context never ends
+	} else {
+		g.Fail(&collective.Failure{Rank: g.Rank(), Err: err})
+	}
+	if f, ok := errors.AsType[*collective.Failure](c.Err); ok {
+		return f.Then(err)
 	}
 	return c.Err
 }
@@ -92,14 +113,15 @@ func (g *Group) Shrink(ctx context.Context) (survivors []int, next *Group, err e
 	if err != nil {
 		return nil, nil, err
 	}
-	return survivors, &Group{g.shard, g.inner.Subgroup(survivors, collective.Channels)}, nil // no channel has that salt
+	return survivors, &Group{g.shard, g.inner.Subgroup(survivors, collective.ShrinkSalt)}, nil
 }
 
-// Fail breaks the group, with this rank to blame.
-func (g *Group) Fail(err error) {
+// Fail breaks the group, with a rank to blame. It returns the first cause, which
+// may be an earlier one.
+func (g *Group) Fail(rank int, err error) *collective.Failure {
 	g.shard.Lock()
 	defer g.shard.Unlock()
-	g.inner.Fail(&collective.Failure{Rank: g.inner.Rank(), Err: err})
+	return g.inner.Fail(&collective.Failure{Rank: rank, Err: err})
 }
 
 // Close leaves the group, without waiting for the other ranks.

@@ -123,6 +123,7 @@ func (s *Session) onQuery(space wire.Space, tag uint64) {
 		s.sendReady(space, tag)
 	} else {
 		s.queried = true
+		e.queue.unexpected.notify(s.peer, space, tag)
 	}
 }
 

@@ -157,6 +157,7 @@ type unexpectedIndex struct {
 	masked   []*maskedIndex // at most maxMasks, the latest used first
 	built    int            // how many of them are
 	compared int            // messages passed over in searches, or visited to build an index
+	watcher  func(from *Peer, tag uint64)
 }
 
 type maskedIndex struct {
@@ -181,6 +182,7 @@ const (
 
 func (x *unexpectedIndex) insert(m *Message) {
 	x.count++
+	x.notify(m.From, m.Space, m.Tag)
 	for index := range m.places {
 		x.add(baseKey(index, m.Space, m.From, m.Tag), &m.places[index], m, m.seq)
 	}
