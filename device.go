@@ -58,7 +58,12 @@ func (p *Peer) do(ctx context.Context, name string, err error, t core.Transfer) 
 
 // ExposeDevice is [Endpoint.Expose] for device memory. A kernel that is launched
 // after a peer's write has returned sees its bytes. Atomics on it are refused.
+//
+// It waits for the work that mem's stream has been given. Peers' accesses wait for none.
 func (e *Endpoint) ExposeDevice(mem hmem.Buffer, a Access) (*Region, error) {
+	if err := device.Span(mem).Await(context.Background()); err != nil {
+		return nil, failure("expose", nil, err)
+	}
 	return e.register("expose", core.RegionConfig{Device: (*device.Span)(&mem)}, a)
 }
 

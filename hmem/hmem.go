@@ -5,9 +5,10 @@
 //
 //	import _ "github.com/weft/weft/hmem/cuda"
 //
-// Operations do not wait for the program's kernels and streams. Finish the work
-// that touches a Buffer before starting an operation on it. Once the operation
-// has completed, any kernel that is launched sees its bytes.
+// An operation is ordered after the work that the device's default stream had been given
+// when it was started, as cudaMemcpy is. [Buffer.On] names another stream, and
+// [Buffer.Ready] none. Once the operation has completed, any kernel that is launched
+// sees its bytes, and [Buffer.Hold] lets the program launch that kernel earlier.
 package hmem
 
 import (
@@ -44,7 +45,30 @@ func Alloc(device int, size int64) (Buffer, error) {
 	return Buffer(s), named("alloc", err)
 }
 
-// Free frees all the memory of the Alloc that b came from. Later operations on it fail.
+// Stream is a stream of the primary context of a Buffer's device: a CUstream or a
+// cudaStream_t, or the cuda_stream of a PyTorch stream. Zero is the default stream.
+type Stream uintptr
+
+// On returns b with its operations ordered after the work that s has been given when each
+// starts. They wait without blocking a thread or the endpoint's other peers.
+func (b Buffer) On(s Stream) Buffer { return Buffer(hmem.Span(b).On(uintptr(s))) }
+
+// Ready returns b with its operations ordered after nothing. It is the program's word that
+// no kernel or copy touches the bytes.
+func (b Buffer) Ready() Buffer { return Buffer(hmem.Span(b).On(hmem.Ready)) }
+
+// Hold makes the work that b's stream is given from now on wait until done is closed, and
+// returns at once. Start the transfer first, and give the channel that tells of its end.
+// The stream goes on whether or not the transfer succeeded.
+func (b Buffer) Hold(done <-chan struct{}) error { return named("hold", hmem.Span(b).Hold(done)) }
+
+// Unshare returns once running processes on this host have unmapped the allocation that b
+// lies in, which takes 2.5 s if it was ever offered to one. Call it between the last
+// operation and cudaFree, whose effect CUDA leaves undefined while such a mapping lasts.
+func (b Buffer) Unshare() { hmem.Span(b).Unshare() }
+
+// Free frees all the memory of the Alloc that b came from, in the background if it needs
+// [Buffer.Unshare]. Later operations on it fail.
 func (b Buffer) Free() error { return named("free", hmem.Span(b).Free()) }
 
 // Address returns where b starts on its device, for passing to a kernel.

@@ -1,6 +1,8 @@
 package ofi
 
 import (
+	"context"
+
 	"github.com/weft/weft/hmem"
 	"github.com/weft/weft/internal/core"
 	device "github.com/weft/weft/internal/hmem"
@@ -24,6 +26,9 @@ func (d *Domain) registerDevice(attr MRAttr) (*MR, error) {
 		return nil, errorf(op, EOPNOTSUPP, "device memory needs FI_HMEM, which the domain was opened without")
 	case len(attr.IOV) > 0:
 		return nil, errorf(op, EINVAL, "both IOV and Device are set")
+	}
+	if err := device.Span(attr.Device).Await(context.Background()); err != nil {
+		return nil, wrapError(op, "", err)
 	}
 	return d.register(op, core.RegionConfig{Key: attr.Key, Device: (*device.Span)(&attr.Device)}, attr.Access)
 }

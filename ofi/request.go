@@ -109,6 +109,9 @@ func (ep *Endpoint) post(r *request) (err error) {
 	if err = ep.check(r); err != nil {
 		return err
 	}
+	if r.Buffer.Indirect != nil && (r.flags()&FlagInject != 0 || ep.datagrams) {
+		r.Buffer.AwaitFree() // these cannot wait later, except under the lock
+	}
 	if r.flags()&FlagTrigger != 0 {
 		if r.Trigger, err = ep.domain.triggerOf(r.Name(), r.trigger); err != nil {
 			return err

@@ -30,10 +30,11 @@ func deviceAt(ordinal int) (uintptr, error) {
 	return uintptr(id), err
 }
 
-func (driver) Devices() ([]int, error) {
+func (driver) Devices(from int) ([]int, error) {
 	count, err := deviceCount()
 	var used, unused []int
-	for ordinal := range count {
+	for i := range count {
+		ordinal := (from%count + i) % count
 		var flags, active int32
 		id, err := deviceAt(ordinal)
 		if err == nil && cuDevicePrimaryCtxGetState.call(id, uintptr(unsafe.Pointer(&flags)), uintptr(unsafe.Pointer(&active))) == nil && active != 0 {
@@ -48,20 +49,33 @@ func (driver) Devices() ([]int, error) {
 // query is the arguments and results of cuPointerGetAttributes. It points only
 // into itself, so it all stays alive together.
 type query struct {
-	attributes     [5]int32
-	results        [5]unsafe.Pointer
-	kind, ordinal  int32
-	id, base, size uint64
+	attributes [len(attributes)]int32
+	results    [len(attributes)]unsafe.Pointer
+	values     [len(attributes)]uint64 // a narrower one fills the low bytes
+}
+
+var attributes = [...]int32{
+	attributeMemoryType, attributeOrdinal, attributeBufferID, attributeRangeStart, attributeRangeSize,
+	attributeManaged, attributeLegacyIPC, attributeBlockID,
 }
 
 func (driver) Locate(address uintptr) (hmem.Allocation, error) {
-	q := &query{attributes: [...]int32{attributeMemoryType, attributeOrdinal, attributeBufferID, attributeRangeStart, attributeRangeSize}}
-	q.results = [...]unsafe.Pointer{unsafe.Pointer(&q.kind), unsafe.Pointer(&q.ordinal), unsafe.Pointer(&q.id), unsafe.Pointer(&q.base), unsafe.Pointer(&q.size)}
-	err := cuPointerGetAttributes.call(uintptr(len(q.results)), uintptr(unsafe.Pointer(&q.attributes)), uintptr(unsafe.Pointer(&q.results)), address)
-	if err != nil || q.kind != memoryTypeDevice {
+	q, n := &query{attributes: attributes}, len(attributes)
+	for i := range q.results {
+		q.results[i] = unsafe.Pointer(&q.values[i])
+	}
+	if version < 12000 { // it may not know the last
+		n--
+	}
+	err := cuPointerGetAttributes.call(uintptr(n), uintptr(unsafe.Pointer(&q.attributes)), uintptr(unsafe.Pointer(&q.results)), address)
+	v := &q.values
+	if err != nil || v[0] != memoryTypeDevice {
 		return hmem.Allocation{}, err
 	}
-	return hmem.Allocation{Device: int(q.ordinal), Base: uintptr(q.base), Size: int64(q.size), ID: q.id}, nil
+	return hmem.Allocation{
+		Device: int(int32(v[1])), ID: v[2], Base: uintptr(v[3]), Size: int64(v[4]),
+		Managed: v[5] != 0, Virtual: v[5] == 0 && v[6] == 0, Block: v[7],
+	}, nil
 }
 
 func (driver) Open(ordinal int) (hmem.Device, error) {
@@ -72,10 +86,12 @@ func (driver) Open(ordinal int) (hmem.Device, error) {
 	if ordinal >= count {
 		return nil, fmt.Errorf("this process sees only %d", count)
 	}
-	c := new(primary)
-	if c.device, err = deviceAt(ordinal); err != nil {
+	c := &primary{ordinal: ordinal}
+	c.device, err = deviceAt(ordinal)
+	if err != nil {
 		return nil, err
 	}
+	defer relax()()
 	if err := cuDevicePrimaryCtxRetain.call(uintptr(unsafe.Pointer(&c.context)), c.device); err != nil {
 		return nil, err
 	}

@@ -106,15 +106,21 @@ func enter() func() {
 	}
 }
 
+func rawAlloc(size int) (base uintptr) {
+	defer enter()()
+	cu("cuMemAlloc_v2", uintptr(unsafe.Pointer(&base)), uintptr(max(size, 1)))
+	return base
+}
+
+func rawFree(base uintptr) {
+	defer enter()()
+	cu("cuMemFree_v2", base)
+}
+
 // malloc allocates as an application does, until the test ends.
 func malloc(tb testing.TB, size int) hmem.Buffer {
-	defer enter()()
-	var base uintptr
-	cu("cuMemAlloc_v2", uintptr(unsafe.Pointer(&base)), uintptr(max(size, 1)))
-	tb.Cleanup(func() {
-		defer enter()()
-		cu("cuMemFree_v2", base)
-	})
+	base := rawAlloc(size)
+	tb.Cleanup(func() { rawFree(base) })
 	return must(hmem.Wrap(base, int64(size)))
 }
 

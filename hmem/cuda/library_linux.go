@@ -3,6 +3,7 @@
 package cuda
 
 import (
+	"cmp"
 	"fmt"
 	"unsafe"
 
@@ -22,7 +23,14 @@ type function struct {
 	address uintptr
 }
 
-var functions []*function
+var functions, optionals []*function
+
+// optional declares a function that a driver may lack.
+func optional(name string) *function {
+	f := &function{name: name}
+	optionals = append(optionals, f)
+	return f
+}
 
 func declare(name string) *function {
 	f := &function{name: name}
@@ -53,12 +61,14 @@ var (
 	cuMemcpyHtoDAsync          = declare("cuMemcpyHtoDAsync_v2")
 	cuMemcpyDtoHAsync          = declare("cuMemcpyDtoHAsync_v2")
 	cuMemcpyDtoDAsync          = declare("cuMemcpyDtoDAsync_v2")
-	cuStreamCreate             = declare("cuStreamCreate")
+	cuStreamCreate             = declare("cuStreamCreateWithPriority")
 	cuStreamSynchronize        = declare("cuStreamSynchronize")
 	cuStreamDestroy            = declare("cuStreamDestroy_v2")
 	cuIpcGetMemHandle          = declare("cuIpcGetMemHandle")
 	cuIpcOpenMemHandle         = declare("cuIpcOpenMemHandle_v2")
 	cuIpcCloseMemHandle        = declare("cuIpcCloseMemHandle")
+	cuDeviceGetPCIBusID        = declare("cuDeviceGetPCIBusId")
+	cuExchangeCaptureMode      = declare("cuThreadExchangeStreamCaptureMode")
 )
 
 // The driver API's constants.
@@ -66,14 +76,18 @@ const (
 	attributeMemoryType = 2
 	attributeSyncMemops = 6
 	attributeBufferID   = 7
+	attributeManaged    = 8
 	attributeOrdinal    = 9
+	attributeLegacyIPC  = 10
 	attributeRangeStart = 11
 	attributeRangeSize  = 12
+	attributeBlockID    = 20
 
 	memoryTypeDevice     = 2
 	hostAllocPortable    = 1
 	streamNonBlocking    = 1
 	lazyEnablePeerAccess = 1
+	captureRelaxed       = 2
 )
 
 func loadLibrary() error {
@@ -82,24 +96,41 @@ func loadLibrary() error {
 		return fmt.Errorf("%w (install NVIDIA's driver, or give the container a GPU)", err)
 	}
 	for _, f := range functions {
-		if f.address, err = purego.Dlsym(library, f.name); err != nil {
+		f.address, err = purego.Dlsym(library, f.name)
+		if err != nil {
 			return fmt.Errorf("%s lacks %s (install a driver for CUDA 11.1 or later)", libraryName, f.name)
 		}
 	}
-	cuMemGetHandleForAddressRange.address, _ = purego.Dlsym(library, cuMemGetHandleForAddressRange.name)
-	return cuInit.call(0)
+	for _, f := range optionals {
+		f.address, _ = purego.Dlsym(library, f.name)
+	}
+	return cmp.Or(cuInit.call(0), cuDriverGetVersion.call(uintptr(unsafe.Pointer(&version))))
 }
+
+// version is the driver's, as 12080 for CUDA 12.8.
+var version int32
 
 // call calls a function that needs no context.
 //
 //go:uintptrescapes
 func (f *function) call(args ...uintptr) error {
+	if f.address == 0 {
+		return fmt.Errorf("%s lacks %s (install a later driver)", libraryName, f.name)
+	}
 	result, _, _ := purego.SyscallN(f.address, args...)
 	if code := int32(result); code != 0 {
-		return fmt.Errorf("%s: %s", f.name, describeResult(code))
+		return failure{f, code}
 	}
 	return nil
 }
+
+// failure is a CUresult other than success.
+type failure struct {
+	function *function
+	code     int32
+}
+
+func (f failure) Error() string { return f.function.name + ": " + describeResult(f.code) }
 
 func describeResult(code int32) string {
 	var name, text *byte // they stay nil for a code that the driver does not know

@@ -12,6 +12,7 @@ import (
 	"unsafe"
 
 	"github.com/weft/weft/hmem"
+	device "github.com/weft/weft/internal/hmem"
 )
 
 func mentions(tb testing.TB, err error, words ...string) {
@@ -94,5 +95,34 @@ func TestTheTrialLeavesNoContext(t *testing.T) {
 	var flags, active int32
 	if cu("cuDevicePrimaryCtxGetState", 0, uintptr(unsafe.Pointer(&flags)), uintptr(unsafe.Pointer(&active))); active != 0 {
 		t.Error("device 0 is still in use")
+	}
+}
+
+func TestARankRunsTheTrialOnItsOwnDevice(t *testing.T) {
+	needStandIn(t)
+	if !alone(t, "LOCAL_RANK=3") {
+		return
+	}
+	check(t, hmem.Check())
+	var made [2]int
+	for i := range made {
+		cu("standInContexts", uintptr(i), uintptr(unsafe.Pointer(&made[i])))
+	}
+	if made != [2]int{0, 1} {
+		t.Errorf("the devices had %v contexts", made)
+	}
+}
+
+// A sandbox may tell each end of a socket that the other is its own process.
+func TestAnotherProcessIsNotTakenForThisOne(t *testing.T) {
+	needDriver(t)
+	src, dst := device.Span(malloc(t, 1<<20)).Buffer(), device.Span(malloc(t, 1<<20)).Buffer()
+	rkey := device.Offer(nil, src, nil)
+	if _, ok := device.Open(dst, 1<<20, rkey, true, nil); !ok {
+		t.Fatal("the process cannot reach its own memory")
+	}
+	rkey[1]++ // the exporter's number
+	if _, ok := device.Open(dst, 1<<20, rkey, true, nil); ok {
+		t.Error("another process's address was used here")
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"runtime"
+	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -17,35 +18,61 @@ import (
 // primary is a device's primary context, which the CUDA runtime and the
 // frameworks above it also use.
 type primary struct {
+	ordinal int
 	device  uintptr // CUdevice
 	context uintptr // CUcontext
 }
 
-// call calls f in the context. A context is current on a thread, and goroutines
-// move between threads, so it is pushed for this one call. That also leaves alone
+// relax keeps the goroutine on its thread, and lets that thread make any call, until the
+// function that it returns. While the program captures a graph on some other thread, an
+// allocation or a synchronization would otherwise fail, and ruin the capture.
+func relax() (restore func()) {
+	runtime.LockOSThread()
+	mode := int32(captureRelaxed)
+	err := cuExchangeCaptureMode.call(uintptr(unsafe.Pointer(&mode)))
+	return func() {
+		if err == nil {
+			_ = cuExchangeCaptureMode.call(uintptr(unsafe.Pointer(&mode))) // it has just worked
+		}
+		runtime.UnlockOSThread()
+	}
+}
+
+// within runs calls in the context. A context is current on a thread, and goroutines
+// move between threads, so it is pushed for just that long. That also leaves alone
 // whatever the application has made current.
-//
-//go:uintptrescapes
-func (c *primary) call(f *function, args ...uintptr) error {
+func (c *primary) within(calls func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	if err := cuCtxPushCurrent.call(c.context); err != nil {
 		return err
 	}
+	restore := relax()
+	err := calls()
+	restore()
 	var popped uintptr
-	return cmp.Or(f.call(args...), cuCtxPopCurrent.call(uintptr(unsafe.Pointer(&popped))))
+	return cmp.Or(err, cuCtxPopCurrent.call(uintptr(unsafe.Pointer(&popped))))
+}
+
+// call calls f in the context.
+//
+//go:uintptrescapes
+func (c *primary) call(f *function, args ...uintptr) error {
+	return c.within(func() error { return f.call(args...) })
 }
 
 func (c *primary) Describe() string {
 	var name [256]byte
-	var version int32
-	if err := cmp.Or(
-		cuDeviceGetName.call(uintptr(unsafe.Pointer(&name)), uintptr(len(name)), c.device),
-		cuDriverGetVersion.call(uintptr(unsafe.Pointer(&version))),
-	); err != nil {
+	if cuDeviceGetName.call(uintptr(unsafe.Pointer(&name)), uintptr(len(name)), c.device) != nil {
 		return "a CUDA device"
 	}
 	return fmt.Sprintf("%s, CUDA %d.%d", unix.ByteSliceToString(name[:]), version/1000, version%1000/10)
+}
+
+func (c *primary) BusID() string {
+	var id [32]byte
+	_ = cuDeviceGetPCIBusID.call(uintptr(unsafe.Pointer(&id)), uintptr(len(id)), c.device) // then it is empty
+	return strings.ToLower(unix.ByteSliceToString(id[:]))
 }
 
 func (c *primary) Alloc(size int64) (uintptr, error) {
@@ -59,7 +86,7 @@ func (c *primary) Free(base uintptr) error { return c.call(cuMemFree, base) }
 // Adopt matters because cuMemcpy and cuMemset may otherwise return early.
 func (c *primary) Adopt(base uintptr) {
 	on := uint32(1)
-	_ = c.call(cuPointerSetAttribute, uintptr(unsafe.Pointer(&on)), attributeSyncMemops, base) // cuMemMap's memory lacks the attribute
+	_ = c.call(cuPointerSetAttribute, uintptr(unsafe.Pointer(&on)), attributeSyncMemops, base) // not all memory has the attribute
 }
 
 func (c *primary) Pin(size int) ([]byte, error) {
@@ -81,17 +108,19 @@ func (c *primary) Import(h hmem.Handle) (hmem.Allocation, error) {
 	if err != nil {
 		return hmem.Allocation{}, err
 	}
-	var base, size uintptr
-	if err := c.call(cuMemGetAddressRange, uintptr(unsafe.Pointer(&base)), uintptr(unsafe.Pointer(&size)), address); err != nil {
+	base, size, err := c.Chunk(address)
+	if err != nil {
 		c.Unmap(address)
 		return hmem.Allocation{}, err
 	}
-	return hmem.Allocation{Base: address, Size: int64(base + size - address)}, nil
+	return hmem.Allocation{Base: address, Size: size - int64(address-base)}, nil
 }
 
+// NewQueue asks for the highest priority, so that a transfer's kernels do not wait for all
+// of the model's. The driver takes a number beyond its range for the nearest that it has.
 func (c *primary) NewQueue() (hmem.Queue, error) {
-	s := &stream{in: c}
-	if err := c.call(cuStreamCreate, uintptr(unsafe.Pointer(&s.handle)), streamNonBlocking); err != nil {
+	s, highest := &stream{in: c}, -100
+	if err := c.call(cuStreamCreate, uintptr(unsafe.Pointer(&s.handle)), streamNonBlocking, uintptr(highest)); err != nil {
 		return nil, err
 	}
 	return s, nil

@@ -209,9 +209,9 @@ func TestAnAddressThatIsAllocatedAgain(t *testing.T) {
 	lengths := []int{4 << 20, 4 << 20, 100 << 10, 100 << 10, 6 << 20, 4 << 20}
 	twoProcesses(t, "shm", func(s *side) {
 		for i, n := range lengths {
-			b := fill(must(hmem.Alloc(0, int64(n))), noise(n, i))
+			b := fill(must(hmem.Wrap(rawAlloc(n), int64(n))), noise(n, i))
 			check(s, s.peer.SendDevice(s.ctx, 1, b))
-			check(s, b.Free())
+			rawFree(b.Address())
 		}
 	}, func(s *side) {
 		b := malloc(s, 6<<20)

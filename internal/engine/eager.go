@@ -208,7 +208,7 @@ func (s *Session) onMessage(frame []byte) error {
 		s.noteArrival(h.Flags, n)
 		q := s.engine.queue
 		switch op := q.take(s, s.peer, h, n); {
-		case op != nil && op.Flags&Peek == 0:
+		case op != nil && op.Flags&Peek == 0 && !op.Buffer.Busy():
 			s.passedBy(op, math.MaxUint64)
 			op.fill(s.peer, h, payload)
 		case op != nil:
@@ -264,6 +264,7 @@ func (m *Message) deliver(op *Op) {
 		op.describe(m.From, m.Header, m.Len)
 		op.Extend().Claimed = m
 		op.complete(nil)
+	case op.Buffer.Busy() && m.holdFor(op):
 	case m.rts != 0:
 		m.session.receiveRendezvous(m, op)
 	default:

@@ -158,6 +158,8 @@ type Extra struct {
 	selection *mem.Selection // of our region, by a peer's list
 	staged    *mem.Staged    // kept for the next use, as vector is
 	copied    []byte         // an injected Op's own bytes, or the remote key of an access
+
+	waitsForBuffer bool // its session will hear when that is free
 }
 
 type state uint8
@@ -172,6 +174,7 @@ const (
 	landing         // takes its bytes from the link
 	pulling         // copies its bytes from the sender
 	moving          // an adapter copies its bytes
+	holding         // a receive has its message, and waits for its buffer: see busy.go
 	releasing       // has ended, and waits for its window to close
 	copying         // copies its bytes to or from a mapped region
 )

@@ -107,7 +107,7 @@ func (op *Op) ownBytes() error {
 
 // start sends op's request, and reports whether op has left its flow.
 func (s *Session) start(op *Op) bool {
-	if s.behindAccesses(op.Flags) {
+	if s.behindAccesses(op.Flags) || op.Buffer.Busy() && s.putOff(op) {
 		return false
 	}
 	if op.Kind == Send {
@@ -226,6 +226,8 @@ func (op *Op) Cancel(err error) {
 		op.session.hurry(op)
 	case op.state == posted:
 		op.endReceive(err)
+	case op.state == holding:
+		op.cancelHeld(err)
 	case op.Kind == Recv:
 		op.session.abandonCTS(op, err)
 	default:

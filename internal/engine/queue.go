@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/weft/weft/internal/wire"
@@ -24,6 +25,7 @@ type Queue struct {
 	closed     error
 	posted     postedIndex
 	unexpected unexpectedIndex
+	held       map[*Op]*heldMessage // see busy.go
 }
 
 const spaces = wire.Stream + 1
@@ -226,10 +228,10 @@ func (q *Queue) offer(m *Message) {
 	}
 }
 
-// Posted lists the receives that wait for a match, oldest first.
+// Posted lists the receives that wait for a match or for their buffers, oldest first.
 func (q *Queue) Posted() []*Op {
 	q.promoteAll()
-	ops := q.fresh.appendTo(q.posted.items())
+	ops := slices.AppendSeq(q.fresh.appendTo(q.posted.items()), maps.Keys(q.held))
 	slices.SortFunc(ops, bySeq)
 	return ops
 }

@@ -12,13 +12,22 @@ type Exporter interface {
 	DMABuf(address uintptr, size int64) (fd int, err error)
 }
 
-// Resident returns the Span that b is a view of, unless it is other memory or was freed.
+// Resident returns the Span that b is a view of, unless it is other memory, is busy or was freed.
 func Resident(b mem.Buffer) (Span, bool) {
 	v, ok := b.Indirect.(*view)
-	if !ok || v.size == 0 || v.in.check() != nil {
+	if !ok || !v.reachable() {
 		return Span{}, false
 	}
 	return v.Span, true
+}
+
+// BusID returns the PCI address of the device that holds b, and whether one does.
+func BusID(b mem.Buffer) (string, bool) {
+	v, ok := b.Indirect.(*view)
+	if !ok || v.in == nil {
+		return "", false
+	}
+	return v.in.device.busID, true
 }
 
 // Home names a device.

@@ -16,25 +16,35 @@ type Driver interface {
 	Name() string
 	// Load loads the library, and says why it cannot. It is called once, first.
 	Load() error
-	// Devices lists the ordinals, with those that the process already uses first.
-	Devices() ([]int, error)
+	// Devices lists the ordinals, with those that the process already uses first. Each
+	// of the two runs starts at the ordinal from, counted round the devices.
+	Devices(from int) ([]int, error)
 	// Locate returns the allocation that holds address, or one of no Size.
 	Locate(address uintptr) (Allocation, error)
 	Open(ordinal int) (Device, error)
 }
 
-// Allocation is a run of device memory as it was allocated.
+// Allocation is a run of device memory as it was allocated, or reserved.
 type Allocation struct {
 	Device int
 	Base   uintptr
 	Size   int64
 	ID     uint64 // differs from that of every earlier allocation of the process
+
+	// Virtual says that the program or a pool maps chunks of memory into the run, and may
+	// replace them. Block then tells the chunk at the address from all others, or is 0.
+	Virtual bool
+	Block   uint64
+	// Managed memory moves between the host and devices, so it can only be copied.
+	Managed bool
 }
 
 // Device is an open device.
 type Device interface {
 	// Describe returns the model and the driver's version, for people.
 	Describe() string
+	// BusID returns the device's PCI address as sysfs spells it, or nothing.
+	BusID() string
 	Alloc(size int64) (uintptr, error)
 	Free(base uintptr) error
 	// Adopt readies an allocation for Queues: what the application has copied
@@ -44,13 +54,39 @@ type Device interface {
 	Pin(size int) ([]byte, error)
 	Unpin(pinned []byte)
 	NewQueue() (Queue, error)
+	// Chunk returns the part of a Virtual allocation that was mapped together with address.
+	Chunk(address uintptr) (base uintptr, size int64, err error)
+
+	NewEvent() (Event, error)
+	// Hold makes later work on a stream of the program's wait until a word of pinned
+	// memory has counted up to value.
+	Hold(stream, word uintptr, value uint32) error
 
 	// Export names an allocation to other processes on this host.
 	Export(base uintptr) (Handle, error)
 	// Import maps another process's allocation, of which it gives Base and Size.
 	Import(h Handle) (Allocation, error)
 	Unmap(base uintptr)
+
+	// ExportChunk returns a new descriptor for the chunk that starts at base.
+	ExportChunk(base uintptr) (fd int, err error)
+	// ImportChunks maps another process's chunks one after another, to be read.
+	ImportChunks(files []File) (base uintptr, unmap func(), err error)
 	Close()
+}
+
+// File is a chunk, as it passes between processes.
+type File struct {
+	Fd   int
+	Size int64
+}
+
+// Event is a point in a stream of the program's.
+type Event interface {
+	// Record moves the Event behind all that the stream has been given so far.
+	Record(stream uintptr) error
+	// Reached reports whether the device has done that work. It does not wait.
+	Reached() (bool, error)
 }
 
 // Handle is a Driver's name for an allocation. CUDA's, ROCm's and Level Zero's
@@ -105,9 +141,11 @@ func first[T any](try func(*vendor) (T, error)) (none T, err error) {
 	}
 	var reasons []error
 	for _, v := range vendors {
-		if err = v.load(); err == nil {
+		err = v.load()
+		if err == nil {
 			var result T
-			if result, err = try(v); err == nil {
+			result, err = try(v)
+			if err == nil {
 				return result, nil
 			}
 		}
@@ -126,7 +164,7 @@ func (v *vendor) device(ordinal int) (*device, error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening device %d: %w", ordinal, err)
 	}
-	d := &device{Device: opened, vendor: v, ordinal: ordinal}
+	d := &device{Device: opened, vendor: v, ordinal: ordinal, busID: opened.BusID()}
 	v.devices[ordinal] = d
 	return d, nil
 }
@@ -146,4 +184,16 @@ func deviceInUse(kind Kind) (lowest *device) {
 		v.mu.Unlock()
 	}
 	return lowest
+}
+
+// BusIDs returns the PCI addresses of the devices whose memory the process has named.
+func BusIDs() (ids []string) {
+	for _, v := range vendors {
+		v.mu.Lock()
+		for _, d := range v.devices {
+			ids = append(ids, d.busID)
+		}
+		v.mu.Unlock()
+	}
+	return ids
 }

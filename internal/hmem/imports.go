@@ -10,7 +10,8 @@ import (
 // so each goes after one or two idle periods.
 const (
 	idlePeriod = time.Second
-	maxImports = 1024 // further allocations are streamed
+	importLife = 2*idlePeriod + idlePeriod/2 // after its last use, with time for a late timer
+	maxImports = 1024                        // further allocations are streamed
 )
 
 type imports struct {
@@ -24,18 +25,19 @@ type imports struct {
 type mapping struct {
 	rkey
 	local  uintptr // 0 if the driver refused
+	unmap  func()
 	users  int
 	recent bool
 }
 
 // acquire maps the allocation that t names until release, or returns nil.
-func (d *device) acquire(t *rkey) *mapping {
+func (d *device) acquire(t *rkey, from *Courier) *mapping {
 	c := &d.imports
 	c.Lock()
 	defer c.Unlock()
 	m := c.byHandle[t.handle]
 	if m == nil {
-		m = d.open(t)
+		m = d.open(t, from)
 		if m == nil {
 			return nil
 		}
@@ -54,18 +56,26 @@ func (d *device) release(m *mapping) {
 	d.imports.Unlock()
 }
 
-func (d *device) open(t *rkey) *mapping {
-	c := &d.imports
-	// What the exporter had at these addresses, it has freed.
-	d.evict(func(m *mapping) bool {
-		return m.process == t.process && m.base < t.base+uintptr(t.size) && t.base < m.base+uintptr(m.size)
-	})
+func (d *device) open(t *rkey, from *Courier) *mapping {
+	c, chunked := &d.imports, t.handle.ofChunks()
+	if !chunked { // what the exporter had at these addresses, it has freed
+		d.evict(func(m *mapping) bool {
+			return m.process == t.process && m.base < t.base+uintptr(t.size) && t.base < m.base+uintptr(m.size)
+		})
+	}
 	if len(c.byHandle) >= maxImports {
 		return nil
 	}
 	m := &mapping{rkey: *t, recent: true}
-	if a, err := d.Import(t.handle); err == nil && a.Size >= t.size {
-		m.local = a.Base
+	if chunked {
+		files := from.collect(t.handle, t.size)
+		if files == nil {
+			return nil
+		}
+		m.local, m.unmap, _ = d.ImportChunks(files) // the bytes are staged, whatever the reason
+		CloseFiles(files)
+	} else if a, err := d.Import(t.handle); err == nil && a.Size >= t.size {
+		m.local, m.unmap = a.Base, func() { d.Unmap(a.Base) }
 	} else if err == nil {
 		d.Unmap(a.Base)
 	}
@@ -82,10 +92,10 @@ func (d *device) open(t *rkey) *mapping {
 
 func (d *device) evict(chosen func(*mapping) bool) {
 	for h, m := range d.imports.byHandle {
-		if m.users == 0 && chosen(m) {
+		if m.users == 0 && !d.holds.any() && chosen(m) {
 			delete(d.imports.byHandle, h)
 			if m.local != 0 {
-				d.Unmap(m.local)
+				m.unmap()
 			}
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"sync"
+	"time"
 
 	"github.com/weft/weft/internal/mem"
 )
@@ -57,24 +58,38 @@ func parseRKey(b []byte) (t rkey, ok bool) {
 
 // Offer appends a remote key for src, or nothing unless it is device memory that can
 // be shared and is worth it.
-func Offer(b []byte, src mem.Buffer) []byte {
+func Offer(b []byte, src mem.Buffer, to *Courier) []byte {
 	v, ok := src.Indirect.(*view)
-	if !ok || v.size < minOffer || v.in.check() != nil {
+	if !ok || v.size < minOffer || !v.reachable() {
 		return b
 	}
-	d := v.in.device
-	h := d.export(v.in.Allocation)
+	return v.offer(b, to)
+}
+
+func (s Span) offer(b []byte, to *Courier) []byte {
+	around, id, ok := s.Backing()
+	if !ok {
+		return b
+	}
+	d := s.in.device
+	var h *Handle
+	if s.in.Virtual {
+		h = to.pass(around, id)
+	} else {
+		h = d.export(s.in.Allocation)
+	}
 	if h == nil {
 		return b
 	}
-	t := rkey{d.vendor.kind, process, v.in.Base, v.in.Size, int64(v.address - v.in.Base), *h}
+	t := rkey{d.vendor.kind, process, around.address, around.size, int64(s.address - around.address), *h}
 	return t.appendTo(b)
 }
 
 // exports remembers handles by the ID of their allocation, and nil for one that has none.
 type exports struct {
 	sync.Mutex
-	byID map[uint64]*Handle
+	byID      map[uint64]*Handle
+	forgotten bool // byID has been emptied
 }
 
 // maxExports bounds the memory of allocations that may be long gone.
@@ -89,13 +104,29 @@ func (d *device) export(a Allocation) *Handle {
 		return known
 	}
 	if e.byID == nil || len(e.byID) >= maxExports {
-		e.byID = make(map[uint64]*Handle)
+		e.byID, e.forgotten = make(map[uint64]*Handle), e.byID != nil
 	}
 	if h, err := d.Export(a.Base); err == nil {
 		known = &h
 	}
 	e.byID[a.ID] = known
 	return known
+}
+
+// exported reports whether a peer may have been given a handle of that allocation.
+func (d *device) exported(id uint64) bool {
+	d.exports.Lock()
+	defer d.exports.Unlock()
+	return d.exports.byID[id] != nil || d.exports.forgotten
+}
+
+// Unshare returns once running peers have unmapped the allocation of s, whose operations
+// have ended. CUDA leaves undefined what a free does before then. Chunks need no such
+// wait, since a peer's mapping has a reference of its own to them.
+func (s Span) Unshare() {
+	if s.in != nil && !s.in.Virtual && s.in.device.exported(s.in.ID) {
+		time.Sleep(importLife)
+	}
 }
 
 // Pull is a peer's offered bytes, mapped, and where they go.
@@ -107,10 +138,9 @@ type Pull struct {
 	mapping *mapping // nil for this process's own memory
 }
 
-// Open prepares to copy the first end offered bytes to dst, if it can. ours says
-// that the remote key is known to come from this process, whose own handles no driver
-// opens.
-func Open(dst mem.Buffer, end int64, b []byte, ours bool) (Pull, bool) {
+// Open prepares to copy the first end offered bytes to dst, if it can. ours says that the
+// link ends in this process, whose own handles no driver opens.
+func Open(dst mem.Buffer, end int64, b []byte, ours bool, from *Courier) (Pull, bool) {
 	t, ok := parseRKey(b)
 	if !ok || end > t.size-t.off {
 		return Pull{}, false
@@ -118,13 +148,14 @@ func Open(dst mem.Buffer, end int64, b []byte, ours bool) (Pull, bool) {
 	p := Pull{dst: dst, end: end, src: t.base + uintptr(t.off)}
 	if dst.Indirect == nil {
 		p.device = deviceInUse(t.kind)
-	} else if v, ok := dst.Indirect.(*view); ok && v.in.device.vendor.kind == t.kind && v.in.check() == nil {
+	} else if v, ok := dst.Indirect.(*view); ok && v.reachable() && v.in.device.vendor.kind == t.kind {
 		p.device = v.in.device
 	}
-	if p.device == nil || ours {
+	// Some sandboxes give a process its own pid for every peer, so the key has to agree.
+	if p.device == nil || ours && t.process == process {
 		return p, p.device != nil
 	}
-	p.mapping = p.device.acquire(&t)
+	p.mapping = p.device.acquire(&t, from)
 	if p.mapping == nil {
 		return Pull{}, false
 	}

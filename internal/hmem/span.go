@@ -3,6 +3,8 @@ package hmem
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
+	"time"
 
 	"github.com/weft/weft/internal/fault"
 	"github.com/weft/weft/internal/mem"
@@ -13,13 +15,15 @@ type Span struct {
 	in      *allocation
 	address uintptr
 	size    int64
+	stream  uintptr // that operations are ordered after, or Ready
 }
 
 type allocation struct {
 	Allocation
 	device *device
-	known  uintptr // an address in it that is mapped, as a reserved range's Base may not be
+	chunks []chunk // of a Virtual one: those under the bytes that were wrapped, in order
 	ours   bool    // Alloc made it
+	freed  atomic.Bool
 }
 
 var errFreed = fmt.Errorf("%w: the device memory has been freed", fault.Invalid)
@@ -50,8 +54,16 @@ func (v *vendor) wrap(address uintptr, size int64) (Span, error) {
 	if err != nil {
 		return Span{}, err
 	}
-	d.Adopt(a.Base)
-	return Span{&allocation{Allocation: a, device: d, known: address}, address, size}, nil
+	s := Span{in: &allocation{Allocation: a, device: d}, address: address, size: size}
+	if a.Virtual {
+		s.in.chunks, err = d.chunksOf(address, size)
+	} else {
+		d.Adopt(a.Base)
+	}
+	if err != nil {
+		return Span{}, err
+	}
+	return s, nil
 }
 
 // Alloc allocates size bytes on the device with that ordinal.
@@ -65,6 +77,10 @@ func Alloc(ordinal int, size int64) (Span, error) {
 			return Span{}, err
 		}
 		base, err := d.Alloc(size)
+		if err != nil && d.freeing.Load() > 0 { // what is about to be freed may make room
+			time.Sleep(importLife + idlePeriod/10)
+			base, err = d.Alloc(size)
+		}
 		if err != nil {
 			return Span{}, fmt.Errorf("allocating %d bytes on device %d: %w", size, ordinal, err)
 		}
@@ -85,19 +101,40 @@ func (s Span) Free() error {
 	if !s.in.ours {
 		return fmt.Errorf("%w: the device memory belongs to whoever allocated it", fault.Invalid)
 	}
-	if err := s.in.check(); err != nil {
+	if err := s.check(); err != nil {
 		return err
 	}
-	return s.in.device.Free(s.in.Base)
-}
-
-// check fails once a is freed, even if another allocation has its address.
-func (a *allocation) check() error {
-	now, err := a.device.vendor.Locate(a.known)
-	if err == nil && (now.Size == 0 || now.ID != a.ID) {
+	if s.in.freed.Swap(true) {
 		return errFreed
 	}
-	return err
+	d := s.in.device
+	if !d.exported(s.in.ID) {
+		return d.Free(s.in.Base)
+	}
+	d.freeing.Add(1)
+	time.AfterFunc(importLife, func() { // as Unshare
+		defer d.freeing.Add(-1)
+		_ = d.Free(s.in.Base) // it fails only in a broken context, which the next operation reports
+	})
+	return nil
+}
+
+// check fails once any of s is freed, even if other memory has its address.
+func (s Span) check() error {
+	a := s.in
+	switch {
+	case a.freed.Load():
+		return errFreed
+	case !a.Virtual:
+		return a.device.vendor.still(chunk{base: a.Base, id: a.ID})
+	}
+	first, end := s.touched()
+	for _, c := range a.chunks[first:end] {
+		if err := a.device.vendor.still(c); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Address returns where s starts on its device.
@@ -107,10 +144,11 @@ func (s Span) Address() uintptr { return s.address }
 func (s Span) Len() int64 { return s.size }
 
 // Cut returns the n bytes at off, which lie within s.
-func (s Span) Cut(off, n int64) Span { return Span{s.in, s.address + uintptr(off), n} }
+func (s Span) Cut(off, n int64) Span { return Span{s.in, s.address + uintptr(off), n, s.stream} }
 
-// Memory returns a view of s for one operation.
+// Memory returns a view of s for one access of a peer's, which waits for no stream.
 func (s Span) Memory() mem.Memory { return &view{Span: s} }
 
-// Buffer returns s as the buffer of one operation.
-func (s Span) Buffer() mem.Buffer { return mem.Buffer{Indirect: s.Memory()} }
+// Buffer returns s as the buffer of one operation, which is ordered after the work that
+// its stream has been given so far.
+func (s Span) Buffer() mem.Buffer { return mem.Buffer{Indirect: &view{Span: s, after: s.mark()}} }

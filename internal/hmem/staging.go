@@ -2,7 +2,9 @@ package hmem
 
 import (
 	"cmp"
+	"fmt"
 	"sync"
+	"sync/atomic"
 )
 
 const (
@@ -20,6 +22,7 @@ type device struct {
 	Device
 	vendor  *vendor
 	ordinal int
+	busID   string
 
 	mu       sync.Mutex
 	queues   []Queue
@@ -28,6 +31,9 @@ type device struct {
 
 	exports exports
 	imports imports
+	marks   marks
+	holds   holds
+	freeing atomic.Int32 // allocations whose freeing has been put off
 }
 
 // staging is host memory that stands in for a run of a device's.
@@ -42,7 +48,7 @@ func (l *staging) holds(off int64) bool { return l.off <= off && off < l.off+int
 
 func (d *device) takeRoom() []byte {
 	d.mu.Lock()
-	room, grow := pop(&d.pinned), d.stagings < maxStagings
+	room, grow := pop(&d.pinned), d.stagings < maxStagings && !d.holds.any()
 	if room == nil && grow {
 		d.stagings++
 	}
@@ -85,7 +91,8 @@ func (d *device) finish(q Queue) error {
 
 // start begins the copy between l and the device memory at address.
 func (d *device) start(l *staging, address uintptr, upload bool) (err error) {
-	if l.queue, err = d.takeQueue(); err != nil {
+	l.queue, err = d.takeQueue()
+	if err != nil {
 		return err
 	}
 	if upload {
@@ -114,4 +121,12 @@ func pop[T any](stack *[]T) (top T) {
 		top, *stack = (*stack)[n], (*stack)[:n]
 	}
 	return top
+}
+
+// blame names the device in an error of its driver's.
+func (d *device) blame(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s device %d: %w", d.vendor.Name(), d.ordinal, err)
 }

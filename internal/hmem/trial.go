@@ -6,6 +6,8 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"os"
+	"strconv"
 )
 
 // Try moves bytes to a device and back, the way that operations will, and
@@ -15,8 +17,20 @@ func Try() (string, error) {
 	return first(func(v *vendor) (string, error) { return v.trial() })
 }
 
+// localRank returns the place of this process among its job's on this host, or 0. Ranks
+// commonly use the device with that ordinal. If all of them ran their trials on device 0,
+// their contexts would take gigabytes of it.
+func localRank() int {
+	for _, name := range [...]string{"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"} {
+		if rank, err := strconv.Atoi(os.Getenv(name)); err == nil && rank >= 0 {
+			return rank
+		}
+	}
+	return 0
+}
+
 func (v *vendor) try() (string, error) {
-	ordinals, err := v.Devices()
+	ordinals, err := v.Devices(localRank())
 	for _, ordinal := range ordinals {
 		description, failure := v.tryDevice(ordinal)
 		if failure == nil {

@@ -2,7 +2,7 @@ package hmem
 
 import (
 	"cmp"
-	"fmt"
+	"context"
 
 	"github.com/weft/weft/internal/mem"
 )
@@ -12,13 +12,26 @@ import (
 // source or only a sink.
 type view struct {
 	Span
+	after       *mark // nothing touches the memory until it is reached
 	front, back staging
 	filling     bool  // front holds bytes that the device lacks
 	err         error // the first failure since the last Settle
 }
 
 // Part implements mem.Divisible.
-func (v *view) Part(off, n int64) mem.Memory { return v.Cut(off, n).Memory() }
+func (v *view) Part(off, n int64) mem.Memory { return &view{Span: v.Cut(off, n), after: v.after} }
+
+// Busy implements mem.Ordered.
+func (v *view) Busy() bool { return v.after.pending() }
+
+// WhenFree implements mem.Ordered.
+func (v *view) WhenFree(f func()) { v.after.notify(f) }
+
+// reachable reports whether an adapter or a peer may touch the memory now. If not, staging
+// waits for it, or says what is wrong.
+func (v *view) reachable() bool {
+	return v.size > 0 && !v.Busy() && (v.after == nil || v.after.err == nil) && v.check() == nil
+}
 
 // Source implements mem.Memory. It reads ahead, within the n bytes.
 func (v *view) Source(off, n int64) ([]byte, error) {
@@ -49,7 +62,8 @@ func (v *view) fetch(l *staging, off, n int64) {
 // prepare makes l an empty staging buffer at off, and reports whether all is well.
 func (v *view) prepare(l *staging, off int64) bool {
 	if v.front.room == nil {
-		v.note(v.in.check())
+		v.note(v.after.wait(context.Background()))
+		v.note(v.check())
 	}
 	v.note(v.in.device.await(l))
 	if l.room == nil {
@@ -101,7 +115,5 @@ func (v *view) Settle() error {
 }
 
 func (v *view) note(err error) {
-	if d := v.in.device; err != nil {
-		v.err = cmp.Or(v.err, fmt.Errorf("%s device %d: %w", d.vendor.Name(), d.ordinal, err))
-	}
+	v.err = cmp.Or(v.err, v.in.device.blame(err))
 }

@@ -91,3 +91,32 @@ func (b *Buffer) Store(src []byte, off int64) error {
 	}
 	return b.Settle()
 }
+
+// Ordered is Memory that earlier work of the program's, such as a kernel, may still be using.
+// Its other methods wait for that work, which a caller that holds a lock should avoid.
+type Ordered interface {
+	// Busy reports whether that work may not have ended. Once false, it stays so.
+	Busy() bool
+	// WhenFree calls f once it has, on any goroutine and perhaps at once. f must not wait.
+	WhenFree(f func())
+}
+
+// Busy is Ordered.Busy for any kind.
+func (b *Buffer) Busy() bool { return b.Indirect != nil && busy(b.Indirect) }
+
+func busy(m Memory) bool {
+	o, ok := m.(Ordered)
+	return ok && o.Busy()
+}
+
+// WhenFree is Ordered.WhenFree for a Buffer that was Busy.
+func (b *Buffer) WhenFree(f func()) { b.Indirect.(Ordered).WhenFree(f) }
+
+// AwaitFree returns once b is not Busy.
+func (b *Buffer) AwaitFree() {
+	if b.Busy() {
+		free := make(chan struct{})
+		b.WhenFree(func() { close(free) })
+		<-free
+	}
+}

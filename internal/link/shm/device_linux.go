@@ -22,7 +22,7 @@ const (
 )
 
 func (c *conn) exposeDevice(rkey []byte, src mem.Buffer) ([]byte, link.Window) {
-	offer := hmem.Offer(binary.LittleEndian.AppendUint64(rkey, c.me.retracts.Load()), src)
+	offer := hmem.Offer(binary.LittleEndian.AppendUint64(rkey, c.me.retracts.Load()), src, c.chunks())
 	if len(offer)-len(rkey) != deviceRKeySize {
 		return rkey, nil
 	}
@@ -34,7 +34,7 @@ func (c *conn) pullDevice(dst mem.Buffer, off, end int64, rkey []byte) (n int64)
 	if c.peer.retracts.Load() != retracts {
 		return 0
 	}
-	pull, ok := hmem.Open(dst, end, rkey[8:], c.sameProcess)
+	pull, ok := hmem.Open(dst, end, rkey[8:], c.sameProcess, c.chunks())
 	if !ok {
 		return 0
 	}

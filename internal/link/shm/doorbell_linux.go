@@ -102,6 +102,8 @@ func (c *conn) readSocket() {
 			c.ended = io.EOF
 		case err != nil:
 			c.ended = os.NewSyscallError("recvmsg", err)
+		case bytes[n-1] == chunksByte:
+			c.takeChunks(fd)
 		case fd >= 0 || bytes[n-1] == fileByte: // a read stops at a byte with a descriptor
 			c.files = append(c.files, fd)
 			if len(c.files) > maxFiles {

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/weft/weft/internal/hmem"
 	"github.com/weft/weft/internal/link"
 	"github.com/weft/weft/internal/mem"
 )
@@ -38,6 +39,7 @@ type puller struct {
 	lastAt           time.Duration
 	sameProcess      bool
 	closing          devicePull
+	courier          *hmem.Courier // nil until device memory is shared
 }
 
 // timePiece notes the time between two pieces of one transfer, which takes in

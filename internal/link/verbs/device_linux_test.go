@@ -25,6 +25,7 @@ type gpu struct{ hmem.Device }
 
 func (gpus) Load() error                   { return nil }
 func (gpus) Open(int) (hmem.Device, error) { return gpu{}, nil }
+func (gpu) BusID() string                  { return "" }
 func (gpu) Adopt(uintptr)                  {}
 
 func (g gpus) Locate(address uintptr) (hmem.Allocation, error) {
