@@ -54,6 +54,7 @@ type PeerStats struct {
 	InFlight  int           // operations that have left, and wait for the peer
 	Held      int64         // its share of [Stats.Held], while it is connected
 	RoundTrip time.Duration // the network's, smoothed; 0 where the path does not measure it
+	Streams   int           // further tcp connections that are open for bulk data
 
 	Rails []RailStats // empty unless the path is "ofi_mrail"
 }
@@ -104,7 +105,7 @@ func (p *Peer) Stats() PeerStats { return peerStats(p.core().Stats()) }
 func peerStats(s core.PeerStats) PeerStats {
 	stats := PeerStats{
 		Peer: (*Peer)(s.Peer), Path: s.Peer.Path(), Counts: Counts(s.Counts),
-		Queued: s.Queued, InFlight: s.InFlight, Held: s.Held, RoundTrip: s.RoundTrip,
+		Queued: s.Queued, InFlight: s.InFlight, Held: s.Held, RoundTrip: s.RoundTrip, Streams: s.Streams,
 	}
 	for _, r := range s.Rails {
 		stats.Rails = append(stats.Rails, RailStats{

@@ -25,6 +25,13 @@ type Acceptor interface {
 	Accept(context.Context, *admit.Session) (link.Conn, error)
 }
 
+// Joiner is an Acceptor whose links take further connections. Config.Admit is not asked about
+// those, since their peer has been admitted.
+type Joiner interface {
+	// Joins reports whether a request is for a link that is open to that peer.
+	Joins(peer link.ID, extra []byte) bool
+}
+
 // ForeignAcceptor is a Driver that also takes endpoints of libfabric's own tcp
 // provider, whose requests name no provider.
 type ForeignAcceptor interface {
@@ -160,6 +167,10 @@ func (n *Node) servePort() {
 			return fmt.Errorf("the listener has only %s", strings.Join(names, ", "))
 		}
 		return nil
+	}
+	cfg.Joins = func(provider string, peer link.ID, extra []byte) bool {
+		joiner, ok := acceptors[provider].(Joiner)
+		return ok && joiner.Joins(peer, extra)
 	}
 	h := Handler{
 		Describe: func(c net.Conn) string { return c.RemoteAddr().String() },

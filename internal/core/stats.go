@@ -48,6 +48,7 @@ type PeerStats struct {
 	Counts
 	engine.Depths
 	RoundTrip time.Duration
+	Streams   int
 	Rails     []mrail.Stats
 }
 
@@ -98,7 +99,7 @@ func (p *Peer) stats() PeerStats {
 			Atomics: c.Atomics, CreditStalls: c.CreditStalls,
 			Retransmissions: health.Resent, Discarded: health.Discarded, Errors: p.errors,
 		},
-		Depths: p.inner.Depths(), RoundTrip: health.RoundTrip, Rails: mrail.Of(p.conn),
+		Depths: p.inner.Depths(), RoundTrip: health.RoundTrip, Streams: health.Streams, Rails: mrail.Of(p.conn),
 	}
 }
 

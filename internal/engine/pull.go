@@ -5,14 +5,17 @@ import (
 	"github.com/weft/weft/internal/wire"
 )
 
-// When the bytes of a large write or read start in a device's memory, the side
-// that is to get them pulls them, as it would a message's. A Write carries its
+// When the bytes of a large write or read start in a device's memory, or the link copies
+// in the background, the side that is to get them pulls them, as it would a message's. A Write carries its
 // remote key, and a Read is answered by an Offer. If the pull fails, they stream.
+
+// copiesAside reports whether the link's copies go on in the background, and survive faults.
+func (s *Session) copiesAside() bool { return s.traits.RDMA || s.traits.Striped }
 
 // offer returns a remote key for op's bytes, valid until the next call, or nothing.
 // header is as in expose.
 func (s *Session) offer(op *Op, header int) []byte {
-	if s.direct == nil || !s.traits.RDMA && op.Buffer.Indirect == nil {
+	if s.direct == nil || !s.copiesAside() && op.Buffer.Indirect == nil {
 		return nil
 	}
 	return s.expose(op, header)
@@ -35,7 +38,7 @@ func (s *Session) pullWrite(op *Op, rkey []byte) error {
 	}
 	op.copied = append(op.copied, rkey...)
 	// Without an adapter a device's driver copies, and a fault there could not be recovered from.
-	if op.narrow() && (s.traits.RDMA || !op.mayFault()) {
+	if op.narrow() && (s.copiesAside() || !op.mayFault()) {
 		s.schedule(op, pulling)
 	} else {
 		s.declineWrite(op)
@@ -56,7 +59,7 @@ func (s *Session) streamWrite(op *Op) {
 
 // offerRead lets the peer pull what it asked to read, and reports whether it could.
 func (s *Session) offerRead(op *Op) bool {
-	if !s.traits.RDMA && (s.direct == nil || op.Region.Device == nil || op.Region.isGrant()) || !op.narrow() {
+	if !s.copiesAside() && (s.direct == nil || op.Region.Device == nil || op.Region.isGrant()) || !op.narrow() {
 		return false
 	}
 	rkey := s.offer(op, 0)

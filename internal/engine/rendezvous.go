@@ -173,7 +173,7 @@ func (s *Session) finishRendezvous(op *Op, err error) {
 // whoever claimed it, or else to its place in the queue.
 func (s *Session) abandonCTS(op *Op, err error) {
 	m, claimed := op.message, op.Claimed != nil
-	stalls := op.state == landing && op.Peer == nil && !claimed
+	stalls := s.awaitsSender(op) && op.Peer == nil && !claimed
 	if op.state == landing {
 		s.send(&wire.Control{Kind: wire.KindCTS, Words: [3]uint64{m.rts}})
 	}

@@ -28,12 +28,13 @@ const (
 
 // stalls is a session's part in this. It is made when first needed.
 type stalls struct {
-	stalled bool  // receives from anyone pass over its RTSs
-	skipped bool  // one has, and may still be waiting
-	passing bool  // the search in progress has
-	awaited bool  // it is in Engine.awaited
-	backoff uint8 // how often it has stalled a receive since it last finished a message
-	silence int16 // in ticks
+	stalled bool   // receives from anyone pass over its RTSs
+	skipped bool   // one has, and may still be waiting
+	passing bool   // the search in progress has
+	awaited bool   // it is in Engine.awaited
+	backoff uint8  // how often it has stalled a receive since it last finished a message
+	silence int16  // in ticks
+	fetched uint64 // the link's Health.Fetched, at the last tick
 
 	revocable list[Op] // the receives that could give its RTSs back
 }
@@ -53,6 +54,21 @@ func (s *Session) isSkipped() bool { return s.noticing && s.skipped }
 func (s *Session) progressed() {
 	if s.noticing {
 		s.silence = 0
+	}
+}
+
+// awaitsSender reports whether a receive's bytes come only while the sender runs.
+func (s *Session) awaitsSender(op *Op) bool {
+	return op.state == landing || op.state == moving && s.traits.Striped
+}
+
+// noteFetched is progressed for the bytes that the engine does not see arrive.
+func (s *Session) noteFetched() {
+	if !s.traits.Striped || s.state == closed {
+		return
+	}
+	if fetched := s.conn.Health().Fetched; fetched != s.fetched {
+		s.fetched, s.silence = fetched, 0
 	}
 }
 
@@ -153,6 +169,7 @@ func (q *Queue) passStalled(space wire.Space, tag, ignore uint64, except *Sessio
 
 func (e *Engine) tickStalls() {
 	for _, s := range e.awaited { // a session that revoke adds waits for the next tick
+		s.noteFetched()
 		s.silence = min(s.silence+1, stallTicks<<maxBackoff)
 		if s.stalled || s.silence >= stallTicks<<s.backoff {
 			s.revoke()
@@ -168,7 +185,7 @@ func (e *Engine) tickStalls() {
 func (s *Session) revoke() {
 	q := s.engine.queue
 	for _, op := range s.revocable.appendTo(nil) {
-		if op.revocable.list != &s.revocable || op.state != landing || q.passStalled(op.Space, op.Tag, op.Ignore, s) == nil {
+		if op.revocable.list != &s.revocable || !s.awaitsSender(op) || q.passStalled(op.Space, op.Tag, op.Ignore, s) == nil {
 			continue
 		}
 		m := op.message

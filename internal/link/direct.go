@@ -9,11 +9,12 @@ import "github.com/weft/weft/internal/mem"
 // Either method may decline, and the bytes then go as pieces.
 type Direct interface {
 	// Expose opens b to the peer, and appends to rkey at most MaxRKey bytes that name
-	// it. It returns no Window if it cannot now, or if pieces are cheaper.
+	// it. It appends nothing if it cannot now, or if pieces are cheaper, and may then
+	// still return a Window, to learn when the transfer ends.
 	Expose(rkey []byte, b mem.Buffer, terms Terms) ([]byte, Window)
 	// Copy either copies a bounded part from the start of c, and returns its length, or
-	// with Traits.RDMA starts all of it, to leave with the next Flush. A later Poll then
-	// calls c.Done, unless stop is called first. Once stop has returned nothing touches
+	// with Traits.RDMA or Striped starts all of it, to leave with the next Flush. A later
+	// Poll then calls c.Done, unless stop is called first. Once stop has returned nothing touches
 	// the local memory, and other copies may fail for it. If Copy returns neither, the
 	// remote key is invalid, the copy failed, or pieces are faster.
 	Copy(c Copy) (n int64, stop func())

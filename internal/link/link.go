@@ -61,6 +61,8 @@ type Health struct {
 	Resent    uint64        // packets that were sent again
 	Discarded uint64        // packets that arrived forged, stale, repeated or malformed
 	RoundTrip time.Duration // smoothed
+	Streams   int           // further connections that are open for bulk data
+	Fetched   uint64        // bytes that have come by them
 }
 
 // Stage is how far the bytes on a Conn have got.
@@ -98,6 +100,9 @@ type Traits struct {
 	// RDMA says that the link is Direct by an adapter, which copies in both directions
 	// while the caller goes on, and survives memory that faults.
 	RDMA bool
+	// Striped says that the link is Direct by further streams. Its copies also go on while
+	// the caller does and survive memory that faults, but only read, and stop with the peer.
+	Striped bool
 }
 
 // The range of Traits.MaxFrame. A peer's frame longer than the link's own

@@ -53,6 +53,9 @@ type Config struct {
 
 	// Serves is the acceptor's. It returns why it does not serve a provider.
 	Serves func(provider string) error
+	// Joins, if set, reports whether a request only adds to a link of that peer's, so that
+	// Admit need not be asked.
+	Joins func(provider string, peer link.ID, extra []byte) bool
 	// LastContext is the highest context that the acceptor has.
 	LastContext uint16
 	// Admit, if set, is the acceptor's last check. The dialler gets the text of its error.
@@ -193,6 +196,9 @@ func (h *handshake) wanted() error {
 		if err := h.cfg.Serves(h.Provider); err != nil {
 			return fmt.Errorf("%w: %w", ErrUnserved, err)
 		}
+	}
+	if h.cfg.Joins != nil && h.cfg.Joins(h.Provider, h.Peer.ID, h.Extra) {
+		return nil
 	}
 	return h.ask()
 }

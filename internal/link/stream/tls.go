@@ -21,8 +21,9 @@ type underlay struct {
 	got    int     // how much of the header has been read
 	left   int     // how much of the body is still to read
 
-	secured bool
-	in, out queue.Bytes
+	released bool // it may read ahead
+	secured  bool
+	in, out  queue.Bytes
 }
 
 // Underlay wraps c for tls.Client or tls.Server, so that the session can later
@@ -33,6 +34,12 @@ func Underlay(c net.Conn) net.Conn { return &underlay{Conn: c, raw: c} }
 // its cipher text through raw from now on.
 func Redirect(session *tls.Conn, raw io.ReadWriter) { session.NetConn().(*underlay).raw = raw }
 
+// Release is Redirect for a session that will never move to a Pipe, and so may read ahead.
+func Release(session *tls.Conn, raw io.ReadWriter) {
+	u := session.NetConn().(*underlay)
+	u.raw, u.released = raw, true
+}
+
 // wouldBlock is the one kind of error after which a tls.Conn can be read again.
 type wouldBlock struct{}
 
@@ -41,6 +48,9 @@ func (wouldBlock) Timeout() bool   { return true }
 func (wouldBlock) Temporary() bool { return true }
 
 func (u *underlay) Read(p []byte) (int, error) {
+	if u.released {
+		return u.raw.Read(p)
+	}
 	if !u.secured {
 		return u.readRecord(p)
 	}

@@ -2,4 +2,8 @@
 
 package tcp
 
+import "net"
+
 var newNative pipeMaker = newPortable
+
+func tune(*net.TCPConn) {}

@@ -37,12 +37,16 @@ func newNative(c *net.TCPConn, timeout time.Duration) (stream.Pipe, error) {
 	if err = errors.Join(err, os.NewSyscallError("dup", dupErr)); err != nil {
 		return nil, err
 	}
-	// Package net has already set O_NONBLOCK and TCP_NODELAY.
-	if sockaddr.Of(c.RemoteAddr()).Addr().IsLoopback() {
-		// Nothing is congested here, and an algorithm that paces costs a fifth of the bandwidth.
-		_ = unix.SetsockoptString(s.fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
-	}
+	tune(c)
 	return s, nil
+}
+
+// tune sets a connection's options. Package net has already set O_NONBLOCK and TCP_NODELAY.
+func tune(c *net.TCPConn) {
+	if raw, err := c.SyscallConn(); err == nil && sockaddr.Of(c.RemoteAddr()).Addr().IsLoopback() {
+		// Nothing is congested here, and an algorithm that paces costs a fifth of the bandwidth.
+		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") })
+	}
 }
 
 func (s *socket) Start(func()) link.Traits { return link.Traits{Fd: s.fd, Guarded: true, Resets: true} }

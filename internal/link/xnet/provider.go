@@ -27,14 +27,14 @@ func Extend(p connect.Provider) connect.Provider {
 		if cfg := n.Config(); err != nil || !cfg.Libfabric || cfg.Purpose == link.Datagram {
 			return d, err
 		}
-		return &driver{PortDriver: d.(connect.PortDriver)}, nil
+		return &driver{Driver: d.(*tcp.Driver)}, nil
 	}
 	return p
 }
 
-// driver leaves Weft's own peers to the PortDriver of tcp.
+// driver leaves Weft's own peers to the Driver of tcp.
 type driver struct {
-	connect.PortDriver
+	*tcp.Driver
 	peers peerTable
 }
 
@@ -44,13 +44,13 @@ var errCrossed = errors.New("libfabric refused the connection, as it does while 
 func (d *driver) Dial(ctx context.Context, to connect.Target) (link.Conn, link.Hello, error) {
 	switch {
 	case to.Hello.From != 0 || to.Hello.To != 0: // libfabric's protocol has no contexts
-		return d.PortDriver.Dial(ctx, to)
+		return d.Driver.Dial(ctx, to)
 	case d.Node.Config().Purpose == link.Reliable:
 		return d.dialReliable(ctx, to, netip.Addr{})
 	}
-	s, err := d.Node.DialPort(ctx, to, connect.Request{Provider: tcp.Name, Foreign: &admit.Foreign{Data: to.Hello.Data}})
+	s, err := d.Node.DialPort(ctx, to, request(to.Hello.Data))
 	if err != nil || s.Foreign == nil {
-		return d.native(ctx, s, err)
+		return d.native(s, to, err)
 	}
 	greeting := &wire.Control{Kind: wire.KindWelcome, Payload: s.Foreign.Data}
 	if s.Foreign.Rejected {
@@ -62,12 +62,19 @@ func (d *driver) Dial(ctx context.Context, to connect.Target) (link.Conn, link.H
 	return c, hello, err
 }
 
+// request asks for a link of an endpoint that may be libfabric's, which then gets data.
+func request(data []byte) connect.Request {
+	r := tcp.NewRequest()
+	r.Foreign = &admit.Foreign{Data: data}
+	return r
+}
+
 // native finishes a dial that failed or that found a Weft endpoint.
-func (d *driver) native(ctx context.Context, s *admit.Session, err error) (link.Conn, link.Hello, error) {
+func (d *driver) native(s *admit.Session, to connect.Target, err error) (link.Conn, link.Hello, error) {
 	if err != nil {
 		return nil, link.Hello{}, err
 	}
-	c, err := d.SetUp(ctx, d.Node.Admitted(s, true))
+	c, err := d.Dialled(s, to)
 	return c, s.Peer, err
 }
 
@@ -94,7 +101,7 @@ func (d *driver) dialReliable(ctx context.Context, to connect.Target, from netip
 	}
 	// libfabric names a peer by the source of its connection and the port in its data.
 	known, data := d.knownAs(sockaddr.Of(c.LocalAddr()))
-	s, err := d.Node.Handshake(ctx, c, to, connect.Request{Provider: tcp.Name, Foreign: &admit.Foreign{Data: data.Encode()}})
+	s, err := d.Node.Handshake(ctx, c, to, request(data.Encode()))
 	if err == nil && s.Foreign != nil && !from.IsValid() && known != sockaddr.Of(c.LocalAddr()).Addr() && canSend(known, to.Addr.Addr()) {
 		answered()
 		c.Close()
@@ -102,7 +109,7 @@ func (d *driver) dialReliable(ctx context.Context, to connect.Target, from netip
 	}
 	defer answered()
 	if err != nil || s.Foreign == nil {
-		return d.native(ctx, s, err)
+		return d.native(s, to, err)
 	}
 	data, err = parseData(s.Foreign.Data)
 	if err == nil && s.Foreign.Rejected {

@@ -1,0 +1,190 @@
+// Package stripe spreads a link's bulk data over further TCP streams.
+//
+// One socket is served by one core, and a cloud may cap each flow at a fraction of its
+// interface. So under load a link gets streams, which carry only the bytes of large
+// transfers. Frames stay on the link, which keeps their order.
+//
+// To the engine this is a link.Direct, as an RDMA read is:
+//
+//  1. The sender opens a window on its buffer, and the remote key travels in a frame (serve.go).
+//  2. The receiver cuts the transfer into pieces, and asks for each on the stream that
+//     will finish it first (fetch.go).
+//  3. On each side, a goroutine for each stream moves the bytes between the socket and the
+//     program's memory. It runs the cipher too, and holds no lock.
+//  4. The next Poll reports that the copy has ended.
+//
+// The window stays open until then, so the pieces of a broken stream are asked for again.
+// If no stream is left, the copy fails and the engine sends the bytes on the link itself.
+//
+// A stream carries data one way. Whichever way that is, the side that dialled the link dials it.
+package stripe
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/weft/weft/internal/link"
+)
+
+// Direction says which way a stream's data goes.
+type Direction uint8
+
+// The directions.
+const (
+	ToAcceptor Direction = iota
+	ToDialler
+)
+
+// Config describes one end of a link.
+type Config struct {
+	// Dial makes a stream, which the peer hands to Join. It is nil at the end that accepted.
+	Dial func(context.Context, Direction) (Stream, error)
+	// Worthwhile reports whether streams could be any faster here.
+	Worthwhile func() bool
+	// Closed, if set, is called when the link closes.
+	Closed func()
+}
+
+// Conn is a link with streams.
+type Conn struct {
+	link.Conn
+	cfg  Config
+	wake func()
+	set  atomic.Pointer[set] // nil until the first large transfer, so that other peers cost little
+}
+
+// New returns the link over c, which it then owns.
+func New(c link.Conn, cfg Config) *Conn { return &Conn{Conn: c, cfg: cfg} }
+
+// set is a link's streams, and the transfers on them.
+type set struct {
+	conn     *Conn
+	streamed int64         // bytes that the link itself took, and that the policy has not seen
+	landed   atomic.Uint64 // bytes, by streams
+	finished atomic.Bool   // ended is not empty
+
+	mu        sync.Mutex // never held across I/O
+	untouched sync.Cond  // a stream has let go of the program's memory
+	closed    bool
+	ticker    *time.Timer
+	ticking   bool
+	dialling
+	serving
+	fetching
+}
+
+var epoch = time.Now()
+
+func now() time.Duration { return time.Since(epoch) }
+
+func (c *Conn) needSet() *set {
+	if s := c.set.Load(); s != nil {
+		return s
+	}
+	s := &set{conn: c}
+	s.untouched.L = &s.mu
+	c.set.CompareAndSwap(nil, s)
+	return c.set.Load()
+}
+
+// Start implements link.Conn.
+func (c *Conn) Start(wake func()) link.Traits {
+	c.wake = wake
+	traits := c.Conn.Start(wake)
+	traits.Striped = true
+	return traits
+}
+
+// Stream implements link.Conn.
+func (c *Conn) Stream(id uint64, data []byte) int {
+	n := c.Conn.Stream(id, data)
+	if s := c.set.Load(); s != nil {
+		s.streamed += int64(n)
+	}
+	return n
+}
+
+// Poll implements link.Conn.
+func (c *Conn) Poll(r link.Receiver, ready bool) (moved bool, err error) {
+	if s := c.set.Load(); s != nil && s.finished.Load() {
+		moved = s.report()
+	}
+	arrived, err := c.Conn.Poll(r, ready)
+	return moved || arrived, err
+}
+
+// Health implements link.Conn.
+func (c *Conn) Health() link.Health {
+	h := c.Conn.Health()
+	if s := c.set.Load(); s != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		h.Streams, h.Fetched = len(s.servers)+len(s.fetchers), s.landed.Load()
+	}
+	return h
+}
+
+// closedSet is that of every link which closed before it needed one.
+var closedSet = &set{closed: true}
+
+// Close implements link.Conn. The caller has closed its windows, and stopped its copies.
+func (c *Conn) Close() error {
+	if c.cfg.Closed != nil {
+		c.cfg.Closed()
+	}
+	if !c.set.CompareAndSwap(nil, closedSet) {
+		c.set.Load().close()
+	}
+	return c.Conn.Close()
+}
+
+func (s *set) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return
+	}
+	s.closed = true
+	s.stopDialling()
+	for _, v := range s.servers {
+		v.interrupt()
+	}
+	for _, f := range s.fetchers {
+		f.interrupt()
+	}
+}
+
+const (
+	tickInterval = 100 * time.Millisecond
+	// idleAfter is how long a stream may carry nothing before it is closed.
+	idleAfter = 2 * time.Second
+)
+
+// startTick has tick run for as long as there are streams or copies.
+func (s *set) startTick() {
+	switch {
+	case s.ticking:
+	case s.ticker == nil:
+		s.ticker = time.AfterFunc(tickInterval, s.tick)
+	default:
+		s.ticker.Reset(tickInterval)
+	}
+	s.ticking = true
+}
+
+func (s *set) tick() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ticking = false
+	if s.closed {
+		return
+	}
+	at := now()
+	s.tickServers(at)
+	s.tickFetchers(at)
+	if len(s.servers)+len(s.fetchers)+len(s.windows)+s.copies > 0 {
+		s.startTick()
+	}
+}
