@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"time"
 )
 
@@ -14,13 +15,19 @@ const grace = 2 * time.Second
 
 // StartChild runs this program again with args, and returns the channel to it.
 // The child must call Parent.
-func StartChild(args ...string) (*Conn, error) {
+func StartChild(args ...string) (*Conn, error) { return StartChildUnder(nil, args...) }
+
+// StartChildUnder is StartChild by way of a program such as unshare, if prefix names one.
+func StartChildUnder(prefix []string, args ...string) (*Conn, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, fmt.Errorf("finding this program, to start the other end: %w", err)
 	}
 	cmd := exec.Command(self, args...)
 	cmd.Args[0] = "weft" // whatever link this process was called through
+	if len(prefix) > 0 {
+		cmd = exec.Command(prefix[0], slices.Concat(prefix[1:], []string{self}, args)...)
+	}
 	cmd.Stderr = os.Stderr
 	in, errIn := cmd.StdinPipe()
 	out, errOut := cmd.StdoutPipe()
