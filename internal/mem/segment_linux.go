@@ -1,6 +1,7 @@
 package mem
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -35,13 +36,22 @@ func NewSegment(size int, writable bool) (*Segment, error) {
 	if !writable {
 		seals |= unix.F_SEAL_FUTURE_WRITE
 	}
-	if _, err := unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, seals); err != nil {
-		// Kernels before 5.1 cannot seal against future writes. The memory still
-		// serves its owner, and peers reach it by frames.
+	if _, err := unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, seals); err != nil || !writable && takesWrites(fd) {
+		// Kernels before 5.1 cannot seal against future writes, and gVisor takes the seal and
+		// ignores it. The memory still serves its owner, and peers reach it by frames.
 		unix.Close(fd)
 		fd = -1
 	}
 	return segmentOver(mapping, header, fd), nil
+}
+
+// takesWrites reports whether a peer that had fd could map it to be written.
+func takesWrites(fd int) bool {
+	page, err := unix.Mmap(fd, 0, os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err == nil {
+		_ = unix.Munmap(page) // it was just mapped
+	}
+	return !errors.Is(err, unix.EPERM)
 }
 
 // MapSegment maps a peer's segment of size bytes, and closes fd.

@@ -55,6 +55,9 @@ type HostMonitor struct {
 	active  bool      // bytes were sent since the socket was last seen empty
 	due     time.Time // of the next check
 	suspect bool      // the last check found an answer overdue
+
+	stalledAt time.Time // these two are for probe_linux.go
+	answer    <-chan bool
 }
 
 // checks is how many times in one timeout the socket is examined.

@@ -24,6 +24,9 @@ func (m *HostMonitor) examine(fd int) error {
 	if err != nil {
 		return os.NewSyscallError("getsockopt TCP_INFO", err)
 	}
+	if info.Snd_mss == 0 { // which Linux never reports
+		return m.judgeByProbe(info, time.Now(), func() <-chan bool { return probeHost(fd, m.Timeout/2) })
+	}
 	return m.judge(info)
 }
 
