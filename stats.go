@@ -67,6 +67,7 @@ type RailStats struct {
 
 	SentBytes, ReceivedBytes uint64 // with Weft's headers, and repeats
 	MovedBytes               uint64 // given to this rail, and then sent again
+	CopiedBytes              uint64 // that this side had its RDMA adapter read or write, beside those
 	Failures                 int    // connections that broke
 
 	Speed     float64       // bytes a second; 0 until bulk data has been sent on it
@@ -110,7 +111,7 @@ func peerStats(s core.PeerStats) PeerStats {
 	for _, r := range s.Rails {
 		stats.Rails = append(stats.Rails, RailStats{
 			Path: r.Provider, Local: r.Local, Remote: r.Remote, State: railStates[r.State],
-			SentBytes: r.Sent, ReceivedBytes: r.Received, MovedBytes: r.Moved, Failures: r.Failures,
+			SentBytes: r.Sent, ReceivedBytes: r.Received, MovedBytes: r.Moved, CopiedBytes: r.Copied, Failures: r.Failures,
 			Speed: r.Speed, RoundTrip: r.RoundTrip,
 		})
 	}

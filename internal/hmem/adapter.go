@@ -30,17 +30,6 @@ func BusID(b mem.Buffer) (string, bool) {
 	return v.in.device.busID, true
 }
 
-// Home names a device.
-type Home struct {
-	Kind    Kind
-	Ordinal int
-}
-
-// Origin returns the device of s, which is not empty, and the ID of its allocation.
-func (s Span) Origin() (Home, uint64) {
-	return Home{s.in.device.vendor.kind, s.in.device.ordinal}, s.in.ID
-}
-
 // DMABuf returns a new dma-buf that holds s, and the offset of s in it.
 func (s Span) DMABuf(pageSize int) (fd int, off int64, err error) {
 	e, ok := s.in.device.Device.(Exporter)

@@ -17,20 +17,20 @@ func Try() (string, error) {
 	return first(func(v *vendor) (string, error) { return v.trial() })
 }
 
-// localRank returns the place of this process among its job's on this host, or 0. Ranks
-// commonly use the device with that ordinal. If all of them ran their trials on device 0,
-// their contexts would take gigabytes of it.
-func localRank() int {
+// LocalRank returns the place of this process among its job's on this host, if a launcher
+// has told it. Ranks commonly use the device with that ordinal.
+func LocalRank() (rank int, known bool) {
 	for _, name := range [...]string{"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"} {
 		if rank, err := strconv.Atoi(os.Getenv(name)); err == nil && rank >= 0 {
-			return rank
+			return rank, true
 		}
 	}
-	return 0
+	return 0, false
 }
 
 func (v *vendor) try() (string, error) {
-	ordinals, err := v.Devices(localRank())
+	rank, _ := LocalRank() // the contexts of all the ranks would take gigabytes of device 0
+	ordinals, err := v.Devices(rank)
 	for _, ordinal := range ordinals {
 		description, failure := v.tryDevice(ordinal)
 		if failure == nil {

@@ -18,11 +18,13 @@ var (
 	PortHigh = define("FI_TCP_PORT_HIGH_RANGE", port, 0, "the system chooses",
 		"The highest port to listen on where no address names one.")
 	Rails = define("FI_OFI_MRAIL_ADDR", text, "", "one rail",
-		"The rails of ofi_mrail, between commas: each an interface or an IP address of this host, after rxd@ if it is not to use tcp.")
+		"The rails of ofi_mrail, between commas: each an interface or an IP address of this host, after rxd@ or verbs@ if it is not to use tcp. verbs alone stands for every fast RDMA port.")
 	EagerLimit = define("FI_OFI_RXM_EAGER_LIMIT", size, 0, "each provider's own",
 		"The longest message that is sent before its receive is posted, on every provider.")
 	VerbsIface = define("FI_VERBS_IFACE", text, "", "every one that has RDMA",
-		"The network interface whose RDMA port the verbs provider listens on.")
+		"The network interface whose RDMA port the verbs provider uses.")
+	TrafficClass = define("WEFT_TRAFFIC_CLASS", octet, 0, "the adapter's",
+		"The traffic class of the verbs provider's connections. On RoCE it is four times the DSCP, and chooses the lossless priority.")
 	CacheCount = define("FI_MR_CACHE_MAX_COUNT", size, 4096, "4096",
 		"How many of the program's buffers may be registered with an RDMA adapter at once. With 0 none is, and their bytes are copied.")
 	CacheSize = define("FI_MR_CACHE_MAX_SIZE", size, 0, "a quarter of the host's memory, or a third of the locked-memory limit",

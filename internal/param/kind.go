@@ -23,6 +23,7 @@ var (
 	text       = kind[string]{"String", func(s string) (string, error) { return s, nil }}
 	boolean    = kind[bool]{"Boolean (0/1, on/off, true/false, yes/no)", ParseBool}
 	port       = kind[uint16]{"Integer", ParsePort}
+	octet      = kind[uint8]{"Integer", parseOctet}
 	size       = kind[int64]{"size_t", ParseSize}
 	duration   = kind[time.Duration]{"String", parseDuration}
 	level      = kind[slog.Level]{"String", parseLevel}
@@ -38,6 +39,14 @@ func ParsePort(s string) (uint16, error) {
 		return 0, errors.New("want a port from 0 to 65535")
 	}
 	return uint16(n), nil
+}
+
+func parseOctet(s string) (uint8, error) {
+	n, err := strconv.ParseUint(strings.TrimSpace(s), 10, 8)
+	if err != nil {
+		return 0, errors.New("want a number from 0 to 255")
+	}
+	return uint8(n), nil
 }
 
 // ParseBool reads 1, true, yes or on, and their opposites, in any case.

@@ -28,10 +28,14 @@ type ibvContext struct {
 	_           [4]uintptr
 	postSend    uintptr
 	postRecv    uintptr
+	_           [5]uintptr
+	_, asyncFd  int32
 }
 
 type ibvDeviceAttr struct {
-	_            [116]byte
+	_            [96]byte
+	vendor       uint32
+	_            [16]byte
 	capFlags     uint32
 	_            [24]byte
 	maxResponder int32
@@ -44,6 +48,20 @@ type ibvDeviceAttr struct {
 }
 
 const capWindows = 1<<23 | 1<<24 // of type 2A or 2B
+
+const vendorSoftRoCE = 0xffffff
+
+type ibvAsyncEvent struct {
+	element uintptr // a queue pair, or in its low half a port's number
+	kind    int32
+}
+
+const (
+	eventDeviceFatal = 8
+	eventPortActive  = 9
+	eventPortError   = 10
+	eventLastReceive = 16
+)
 
 type ibvPortAttr struct {
 	state     int32
@@ -158,6 +176,9 @@ const (
 	RemoteWrite Access = 1 << 1
 	RemoteRead  Access = 1 << 2
 	Bindable    Access = 1 << 4 // windows may open it
+	// Relaxed lets the adapter's stores pass each other on the bus. A completion still
+	// comes after them all, and an adapter that cannot do it takes no notice.
+	Relaxed Access = 1 << 20
 )
 
 type ibvRecvWR struct {
@@ -213,8 +234,9 @@ type cmEvent struct {
 }
 
 const (
-	spaceReliable    = 0x106
-	spaceDatagram    = 0x111
-	optionAckTimeout = 3
-	datagramKey      = 0x01234567
+	spaceReliable      = 0x106
+	spaceDatagram      = 0x111
+	optionTrafficClass = 0
+	optionAckTimeout   = 3
+	datagramKey        = 0x01234567
 )

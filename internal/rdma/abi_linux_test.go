@@ -39,12 +39,13 @@ func TestLayoutsAreThoseOfTheHeaders(t *testing.T) {
 			"ops.alloc_mw": unsafe.Offsetof(context.allocMW), "ops.dealloc_mw": unsafe.Offsetof(context.deallocMW),
 			"ops.poll_cq": unsafe.Offsetof(context.pollCQ), "ops.req_notify_cq": unsafe.Offsetof(context.reqNotifyCQ),
 			"ops.post_srq_recv": unsafe.Offsetof(context.postSRQRecv), "ops.post_send": unsafe.Offsetof(context.postSend),
-			"ops.post_recv": unsafe.Offsetof(context.postRecv),
+			"ops.post_recv": unsafe.Offsetof(context.postRecv), "async_fd": unsafe.Offsetof(context.asyncFd),
 		},
 		"ibv_device_attr": {
-			"": unsafe.Sizeof(attr), "device_cap_flags": unsafe.Offsetof(attr.capFlags), "max_qp_rd_atom": unsafe.Offsetof(attr.maxResponder),
+			"": unsafe.Sizeof(attr), "vendor_id": unsafe.Offsetof(attr.vendor), "device_cap_flags": unsafe.Offsetof(attr.capFlags), "max_qp_rd_atom": unsafe.Offsetof(attr.maxResponder),
 			"max_qp_init_rd_atom": unsafe.Offsetof(attr.maxInitiator), "max_srq": unsafe.Offsetof(attr.maxSRQ), "max_srq_wr": unsafe.Offsetof(attr.maxSRQWR),
 		},
+		"ibv_async_event":   {"": unsafe.Sizeof(ibvAsyncEvent{}), "event_type": unsafe.Offsetof(ibvAsyncEvent{}.kind)},
 		"ibv_port_attr":     {"active_mtu": unsafe.Offsetof(ibvPortAttr{}.activeMTU)},
 		"ibv_mr":            {"lkey": unsafe.Offsetof(ibvMR{}.lkey), "rkey": unsafe.Offsetof(ibvMR{}.rkey)},
 		"ibv_mw":            {"rkey": unsafe.Offsetof(ibvMW{}.rkey)},
@@ -88,6 +89,8 @@ func TestLayoutsAreThoseOfTheHeaders(t *testing.T) {
 		"IBV_PORT_ACTIVE": portActive, "IBV_QPT_RC": qpReliable, "IBV_QPT_UD": qpDatagram, "IBV_QP_MIN_RNR_TIMER": attrMinRNRTimer,
 		"IBV_QPS_ERR": stateError, "IBV_WR_SEND": opSend, "IBV_WR_RDMA_READ": opRead, "IBV_WR_LOCAL_INV": opInvalidate, "IBV_WR_BIND_MW": opBind,
 		"IBV_SEND_INLINE": uintptr(Inline), "IBV_ACCESS_MW_BIND": uintptr(Bindable), "RDMA_CM_EVENT_ESTABLISHED": uintptr(Established),
+		"IBV_ACCESS_RELAXED_ORDERING": uintptr(Relaxed), "RDMA_OPTION_ID_TOS": optionTrafficClass, "IBV_EVENT_DEVICE_FATAL": eventDeviceFatal,
+		"IBV_EVENT_PORT_ACTIVE": eventPortActive, "IBV_EVENT_PORT_ERR": eventPortError, "IBV_EVENT_QP_LAST_WQE_REACHED": eventLastReceive,
 		"IBV_WC_RETRY_EXC_ERR": uintptr(Unanswered), "RDMA_PS_TCP": spaceReliable, "RDMA_PS_UDP": spaceDatagram, "RDMA_OPTION_ID_ACK_TIMEOUT": optionAckTimeout, "RDMA_UDP_QKEY": datagramKey,
 	} {
 		holds(name, value)

@@ -22,6 +22,9 @@ import (
 // Manager is an event channel of rdma_cm, with the IDs that report to it. It serves
 // one goroutine at a time.
 type Manager struct {
+	// TrafficClass is that of the connections of IDs that are made from now on, or 0.
+	TrafficClass uint8
+
 	channel *cmChannel
 	ids     map[*cmID]*ID
 	space   uintptr
@@ -87,7 +90,8 @@ func (e *Event) Err(want EventKind) error {
 
 // Next waits for an event, or for the end of ctx.
 func (m *Manager) Next(ctx context.Context) (e Event, err error) {
-	if e, err = m.take(); !errors.Is(err, unix.EAGAIN) {
+	e, err = m.take()
+	if !errors.Is(err, unix.EAGAIN) {
 		return e, err
 	}
 	fd, err := unix.FcntlInt(uintptr(m.channel.fd), unix.F_DUPFD_CLOEXEC, 0)
@@ -102,9 +106,7 @@ func (m *Manager) Next(ctx context.Context) (e Event, err error) {
 		return e, err
 	}
 	if ended := raw.Read(func(uintptr) bool { e, err = m.take(); return !errors.Is(err, unix.EAGAIN) }); ended != nil {
-		if err = context.Cause(ctx); err == nil {
-			err = ended
-		}
+		err = cmp.Or(context.Cause(ctx), ended)
 	}
 	return e, err
 }
@@ -147,7 +149,8 @@ func (id *ID) Await(ctx context.Context, want EventKind) (Event, error) {
 type ID struct {
 	manager              *Manager
 	id                   *cmID
-	responder, initiator uint8 // what the peer's request allows
+	responder, initiator uint8   // what the peer's request allows
+	sharesOn             *Device // set if its queue pair has a shared receive queue
 }
 
 func (m *Manager) adopt(raw *cmID) *ID {
@@ -161,7 +164,14 @@ func (m *Manager) newID() (*ID, error) {
 	if err := createID.do(addressOf(m.channel), uintptr(unsafe.Pointer(&handle)), 0, m.space); err != nil {
 		return nil, err
 	}
-	return m.adopt(at[cmID](handle)), nil
+	id := m.adopt(at[cmID](handle))
+	if class := m.TrafficClass; class != 0 {
+		if err := setOption.do(handle, 0, optionTrafficClass, uintptr(unsafe.Pointer(&class)), 1); err != nil {
+			id.Close()
+			return nil, fmt.Errorf("traffic class %d: %w", class, err)
+		}
+	}
+	return id, nil
 }
 
 // Bind returns an ID with a free port on ip, which must be an RDMA device's.
@@ -170,7 +180,8 @@ func (m *Manager) Bind(ip netip.Addr) (*ID, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = bindAddr.do(addressOf(id.id), uintptr(unsafe.Pointer(toSockaddr(netip.AddrPortFrom(ip, 0))))); err == nil {
+	err = bindAddr.do(addressOf(id.id), uintptr(unsafe.Pointer(toSockaddr(netip.AddrPortFrom(ip, 0)))))
+	if err == nil {
 		_, err = id.Device()
 	}
 	if err != nil {
@@ -185,7 +196,7 @@ func (id *ID) Listen() error { return listen.do(addressOf(id.id), 8) }
 
 // Resolve returns an ID with a route to a listener. from may be invalid.
 func (m *Manager) Resolve(ctx context.Context, from netip.Addr, to netip.AddrPort) (*ID, error) {
-	const patienceMS = 2000
+	const timeoutMS = 2000
 	id, err := m.newID()
 	if err != nil {
 		return nil, err
@@ -194,11 +205,12 @@ func (m *Manager) Resolve(ctx context.Context, from netip.Addr, to netip.AddrPor
 	if from.IsValid() {
 		source = toSockaddr(netip.AddrPortFrom(from, 0))
 	}
-	if err = resolveAddr.do(addressOf(id.id), uintptr(unsafe.Pointer(source)), uintptr(unsafe.Pointer(toSockaddr(to))), patienceMS); err == nil {
+	err = resolveAddr.do(addressOf(id.id), uintptr(unsafe.Pointer(source)), uintptr(unsafe.Pointer(toSockaddr(to))), timeoutMS)
+	if err == nil {
 		_, err = id.Await(ctx, addressResolved)
 	}
 	if err == nil {
-		err = resolveRoute.do(addressOf(id.id), patienceMS)
+		err = resolveRoute.do(addressOf(id.id), timeoutMS)
 	}
 	if err == nil {
 		_, err = id.Await(ctx, routeResolved)
@@ -215,6 +227,9 @@ func (id *ID) Device() (*Device, error) { return deviceOf(id.id.verbs) }
 
 // Local returns the ID's own address.
 func (id *ID) Local() netip.AddrPort { return id.id.local.parse() }
+
+// PortNumber returns which of its adapter's ports the ID uses.
+func (id *ID) PortNumber() int { return int(id.id.port) }
 
 // Port describes the ID's port.
 func (id *ID) Port() (active bool, mtu int, err error) {
@@ -258,7 +273,12 @@ func (id *ID) NewQP(q Queues) (*QP, error) {
 	for inline := uint32(q.Inline); ; inline /= 2 { // no query gives the limit
 		granted := attr
 		granted.inline = inline
-		if err = createQP.do(addressOf(id.id), d.pd, uintptr(unsafe.Pointer(&granted))); err == nil {
+		err = createQP.do(addressOf(id.id), d.pd, uintptr(unsafe.Pointer(&granted)))
+		if err == nil {
+			if q.Shared != nil {
+				id.sharesOn = d
+				d.share(id.id.qp, true)
+			}
 			return &QP{Inline: int(min(granted.inline, uint32(q.Inline))), context: d.context, qp: id.id.qp}, nil
 		}
 		if inline == 0 {
@@ -316,6 +336,9 @@ func (id *ID) RouteBack(c Completion, buffer []byte) (*Route, error) {
 // Close frees the ID and its queue pair, whose requests then touch no memory. It
 // rejects a request that was not accepted.
 func (id *ID) Close() {
+	if id.sharesOn != nil {
+		id.sharesOn.share(id.id.qp, false)
+	}
 	if id.id.qp != nil {
 		destroyQP.free(addressOf(id.id))
 	}

@@ -19,6 +19,9 @@ type Device struct {
 	IWARP bool
 	// Windows says that it has memory windows that belong to one queue pair.
 	Windows bool
+	// LooseWindows says that it holds a peer to the bounds of the registration under a
+	// window, and not to the window's own, as Soft-RoCE does.
+	LooseWindows bool
 	// SharedDepth is how many receives a shared queue can hold: 0 if it has none.
 	SharedDepth int
 
@@ -26,6 +29,7 @@ type Device struct {
 	pd      uintptr
 	// How many reads may be outstanding, each way.
 	responder, initiator uint8
+	async                asyncEvents
 }
 
 var devices struct {
@@ -54,9 +58,18 @@ func deviceOf(context *ibvContext) (*Device, error) {
 	const mostReads = 16
 	d := &Device{
 		Name: unix.ByteSliceToString(context.device.name[:]), IWARP: context.device.transport == transportIWARP,
-		Windows: attr.capFlags&capWindows != 0 && context.allocMW != 0, context: context, pd: pd,
+		LooseWindows: attr.vendor == vendorSoftRoCE, context: context, pd: pd,
 		responder: uint8(min(attr.maxResponder, mostReads)), initiator: uint8(min(attr.maxInitiator, mostReads)),
 	}
+	// Broadcom's kernel driver claims windows that its library cannot make.
+	if attr.capFlags&capWindows != 0 && context.allocMW != 0 {
+		if w, err := d.NewWindow(); err == nil {
+			w.Close()
+			d.Windows = true
+		}
+	}
+	d.async.silent = d.LooseWindows
+	d.async.usable = unix.SetNonblock(int(context.asyncFd), true) == nil
 	if attr.maxSRQ > 0 {
 		d.SharedDepth = int(attr.maxSRQWR)
 	}
@@ -84,10 +97,14 @@ func registered(handle uintptr, err error) (*Memory, error) {
 // Register registers n > 0 bytes of the host's memory, or of a device's whose
 // driver is a peer-memory client. The caller keeps Go memory pinned.
 func (d *Device) Register(address uintptr, n int64, access Access) (*Memory, error) {
-	return registered(regMR.make(d.pd, address, uintptr(n), uintptr(access)))
+	if regMRWithOptions.address == 0 {
+		return registered(regMR.make(d.pd, address, uintptr(n), uintptr(access&^Relaxed)))
+	}
+	return registered(regMRWithOptions.make(d.pd, address, uintptr(n), address, uintptr(access)))
 }
 
-// RegisterDMABuf registers n bytes at off in a dma-buf, to be named by address.
+// RegisterDMABuf registers n bytes at off in a dma-buf, to be named by address. Linux
+// refuses to make it Bindable.
 func (d *Device) RegisterDMABuf(fd int, off int64, address uintptr, n int64, access Access) (*Memory, error) {
 	if regDMABufMR.address == 0 {
 		return nil, errors.New("dma-buf needs rdma-core 34 or later")
@@ -95,8 +112,8 @@ func (d *Device) RegisterDMABuf(fd int, off int64, address uintptr, n int64, acc
 	return registered(regDMABufMR.make(d.pd, uintptr(off), uintptr(n), address, uintptr(fd), uintptr(access)))
 }
 
-// Close ends the registration. No Window may be bound to it.
-func (m *Memory) Close() { deregMR.free(m.handle) }
+// Deregister ends a registration. No Window may be bound to it.
+func (*Device) Deregister(m *Memory) { deregMR.free(m.handle) }
 
 // Slab is registered memory outside Go's heap, for the adapter to read and write.
 type Slab struct {
@@ -111,7 +128,7 @@ func (d *Device) NewSlab(n int) (*Slab, error) {
 		return nil, err
 	}
 	_ = unix.Madvise(b, unix.MADV_DONTFORK) // a child has no use for it
-	m, err := d.Register(addressOf(&b[0]), int64(n), LocalWrite)
+	m, err := d.Register(addressOf(&b[0]), int64(n), LocalWrite|Relaxed)
 	if err != nil {
 		_ = unix.Munmap(b) // it was just mapped
 		return nil, err
@@ -134,7 +151,7 @@ func (s *Slab) Span(off, n int) Span {
 
 // Close frees the Slab.
 func (s *Slab) Close() {
-	s.memory.Close()
+	deregMR.free(s.memory.handle)
 	_ = unix.Munmap(s.Bytes) // it is mapped
 }
 

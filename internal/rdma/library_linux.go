@@ -56,6 +56,9 @@ var (
 	createAHFromWC     = verbs.declare("ibv_create_ah_from_wc")
 	destroyAH          = verbs.declare("ibv_destroy_ah")
 	wcStatusStr        = verbs.declare("ibv_wc_status_str")
+	getAsyncEvent      = verbs.declare("ibv_get_async_event")
+	ackAsyncEvent      = verbs.declare("ibv_ack_async_event")
+	regMRWithOptions   = &function{name: "ibv_reg_mr_iova2"}  // since rdma-core 28
 	regDMABufMR        = &function{name: "ibv_reg_dmabuf_mr"} // since rdma-core 34
 
 	createEventChannel  = cm.declare("rdma_create_event_channel")
@@ -90,11 +93,13 @@ func (l *library) load() error {
 		return err
 	}
 	for _, f := range l.functions {
-		if f.address, err = purego.Dlsym(handle, f.name); err != nil {
+		f.address, err = purego.Dlsym(handle, f.name)
+		if err != nil {
 			return fmt.Errorf("%s lacks %s", l.name, f.name)
 		}
 	}
 	if l == verbs {
+		regMRWithOptions.address, _ = purego.Dlsym(handle, regMRWithOptions.name)
 		regDMABufMR.address, _ = purego.Dlsym(handle, regDMABufMR.name)
 	}
 	return nil

@@ -25,6 +25,7 @@ const leastLockable = 4 << 20
 type Port struct {
 	IP     netip.Addr
 	Device *Device
+	Number int
 	MTU    int
 }
 
@@ -81,7 +82,7 @@ func Survey(ips []netip.Addr) ([]Port, error) {
 		}
 		if active, mtu, err := id.Port(); err == nil && active {
 			d, _ := id.Device() // Bind has found it
-			ports = append(ports, Port{ip, d, mtu})
+			ports = append(ports, Port{ip, d, id.PortNumber(), mtu})
 		}
 	}
 	if len(ports) == 0 {

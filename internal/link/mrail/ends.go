@@ -2,6 +2,7 @@ package mrail
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -21,9 +22,25 @@ const (
 	anyKind railKind = iota // the other end's, or else tcp
 	tcpKind
 	rxdKind
+	verbsKind
 )
 
-var railKinds = [...]string{tcpKind: tcp.Name, rxdKind: rxd.Name}
+var railKinds = [...]string{tcpKind: tcp.Name, rxdKind: rxd.Name, verbsKind: "verbs"}
+
+// Adapters is what an endpoint needs for rails over RDMA.
+type Adapters struct {
+	Fast  []netip.Addr  // an address of each port that is worth a rail
+	SetUp connect.SetUp // it uses the port of the connection's own address
+}
+
+var openAdapters = func() (Adapters, error) {
+	return Adapters{}, errors.New(`this program has no verbs: import _ "github.com/weft/weft/provider/verbs"`)
+}
+
+// UseAdapters makes rails over RDMA possible. It is for an init function.
+func UseAdapters(open func() (Adapters, error)) { openAdapters = open }
+
+func overAdapter(e railEnd) bool { return e.kind == verbsKind }
 
 // railEnd is one end of a rail.
 type railEnd struct {
@@ -48,16 +65,36 @@ func localEnds(rails []string) ([]railEnd, error) {
 		if text == "" {
 			continue
 		}
-		end, err := parseRail(text, host)
+		more, err := parseRails(text, host)
 		if err != nil {
 			return nil, fmt.Errorf("%w: rail %q: %w", fault.Invalid, text, err)
 		}
-		ends = append(ends, end)
+		ends = append(ends, more...)
 	}
 	if len(ends) > MaxRails {
 		return nil, fmt.Errorf("%w: %d rails, and the limit is %d", fault.Invalid, len(ends), MaxRails)
 	}
 	return ends, nil
+}
+
+func parseRails(text string, host []connect.HostAddr) (ends []railEnd, err error) {
+	if !strings.EqualFold(text, railKinds[verbsKind]) {
+		end, err := parseRail(text, host)
+		if err == nil && overAdapter(end) {
+			_, err = openAdapters()
+		}
+		return []railEnd{end}, err
+	}
+	adapters, err := openAdapters()
+	for _, h := range host {
+		if slices.Contains(adapters.Fast, h.IP) {
+			ends = append(ends, railEnd{verbsKind, h.IP, h.Bits})
+		}
+	}
+	if err == nil && ends == nil {
+		err = errors.New("no RDMA port has an address that is not link-local")
+	}
+	return ends, err
 }
 
 func parseRail(text string, host []connect.HostAddr) (end railEnd, err error) {
@@ -66,7 +103,7 @@ func parseRail(text string, host []connect.HostAddr) (end railEnd, err error) {
 			end.kind = railKind(max(slices.Index(railKinds[:], chosen[0].Name), 0))
 		}
 		if end.kind == anyKind {
-			return end, fmt.Errorf("its provider must be %s or %s", tcp.Name, rxd.Name)
+			return end, fmt.Errorf("its provider must be %s or %s, or verbs in a program that imports it", tcp.Name, rxd.Name)
 		}
 		text = strings.TrimSpace(place)
 	}

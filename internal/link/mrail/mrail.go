@@ -73,6 +73,7 @@ type Stats struct {
 	State          State
 	Sent, Received uint64        // bytes of the stream, repeats included
 	Moved          uint64        // bytes given to it and then sent again
+	Copied         uint64        // bytes of this side's one-sided transfers that it was given
 	Failures       int           // connections that broke
 	Speed          float64       // bytes a second; 0 until bulk data has measured it
 	RoundTrip      time.Duration // 0 until measured
@@ -92,6 +93,9 @@ func New(cfg Config) (*Conn, error) {
 	}
 	return &Conn{stream.New(Name, p), p}, nil
 }
+
+// Direct returns c as a link.Direct, for rails that may be Adapters.
+func (c *Conn) Direct() link.Conn { return directConn{c} }
 
 // Join adds a rail that the peer dialled, or closes it if the link has ended. It
 // is safe from any goroutine.
@@ -133,7 +137,7 @@ func (p *pipe) Health() link.Health {
 
 // Of returns c's Rails, or nil if it is another kind of link.
 func Of(c link.Conn) []Stats {
-	if railed, ok := c.(*Conn); ok {
+	if railed, ok := c.(interface{ Rails() []Stats }); ok {
 		return railed.Rails()
 	}
 	return nil

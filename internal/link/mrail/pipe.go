@@ -44,6 +44,7 @@ type pipe struct {
 	retired   link.Health // the counts of rails that are closed
 	cause     error       // why a rail last failed
 	ended     error       // why nothing more will come
+	direct
 }
 
 func newPipe(cfg Config) (*pipe, error) {
@@ -154,7 +155,7 @@ func (p *pipe) Arm(room bool) link.Wait {
 	if room && p.out.Room() > 0 {
 		return link.Wait{}
 	}
-	after := never
+	after := p.directWait()
 	for _, r := range p.rails {
 		w := r.Arm(r.refused)
 		p.pollSet.forWriting(r, w.Writable)
@@ -210,7 +211,10 @@ func (p *pipe) Close() error {
 		}
 		p.retire(r)
 	}
-	p.rails = nil
+	for _, w := range p.abandoned {
+		w.Close(true)
+	}
+	p.rails, p.copied, p.abandoned = nil, nil, nil
 	p.out.Free()
 	p.in.Free()
 	p.mu.Unlock()
@@ -221,6 +225,7 @@ func (p *pipe) Close() error {
 }
 
 func (p *pipe) retire(r *rail) {
+	r.failStripes()
 	r.Close()
 	r.slot.rail = nil
 	h := r.Health()

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -48,7 +49,7 @@ func configure(cfg *connect.Config, selected bool) (bool, error) {
 // gives the link a random name, and the listener answers with its rails. Each
 // rail is then admitted like any connection, and names the link that it joins.
 //
-//	Extra   link [16] | kind u8, 0 to begin a link | slot u8
+//	Extra   link [16] | kind u8, 0 to begin a link | slot u8, or to begin 1 if the dialler has rails over RDMA
 //	answer  to a beginning, the rails; to a rail, 1 if the link exists and else 0
 type linkName [16]byte
 
@@ -59,8 +60,9 @@ const railExtraLen = len(linkName{}) + 2
 var errForgotten = fmt.Errorf("%w, or has given up the link", ErrGone)
 
 type driver struct {
-	node *connect.Node
-	ends []railEnd
+	node     *connect.Node
+	ends     []railEnd
+	adapters func() (Adapters, error)
 
 	mu    sync.Mutex
 	links map[linkKey]*Conn
@@ -83,7 +85,7 @@ func openDriver(n *connect.Node) (connect.Driver, error) {
 			return nil, err
 		}
 	}
-	return &driver{node: n, ends: ends, links: map[linkKey]*Conn{}}, nil
+	return &driver{node: n, ends: ends, adapters: sync.OnceValues(openAdapters), links: map[linkKey]*Conn{}}, nil
 }
 
 func (*driver) Close() error { return nil }
@@ -119,7 +121,11 @@ func (d *driver) newLink(key linkKey, peer string, cfg Config) (*Conn, error) {
 func (d *driver) Dial(ctx context.Context, to connect.Target) (link.Conn, link.Hello, error) {
 	key := linkKey{dialled: true}
 	rand.Read(key.name[:])
-	s, err := d.node.DialPort(ctx, to, connect.Request{Provider: Name, Extra: append(key.name[:], 0, 0)})
+	direct, extra := slices.ContainsFunc(d.ends, overAdapter), append(key.name[:], 0, 0)
+	if direct {
+		extra[railExtraLen-1] = 1
+	}
+	s, err := d.node.DialPort(ctx, to, connect.Request{Provider: Name, Extra: extra})
 	if err != nil {
 		return nil, link.Hello{}, err
 	}
@@ -134,6 +140,13 @@ func (d *driver) Dial(ctx context.Context, to connect.Target) (link.Conn, link.H
 	}
 	sameHost, _ := connect.OnThisHost(to.Addr.Addr())
 	remote := decodeRails(list, sameHost)
+	if slices.ContainsFunc(remote, overAdapter) {
+		if _, err := d.adapters(); err == nil {
+			direct = true
+		} else {
+			remote = slices.DeleteFunc(remote, overAdapter)
+		}
+	}
 	if len(remote) == 0 {
 		remote = []railEnd{{ip: to.Addr.Addr()}}
 	}
@@ -163,6 +176,9 @@ func (d *driver) Dial(ctx context.Context, to connect.Target) (link.Conn, link.H
 	if err := c.Wait(waiting); err != nil {
 		c.Close()
 		return nil, link.Hello{}, err
+	}
+	if direct {
+		return c.Direct(), s.Peer, nil
 	}
 	return c, s.Peer, nil
 }
@@ -195,8 +211,16 @@ func (d *driver) dialRail(ctx context.Context, key linkKey, to connect.Target, p
 func (d *driver) makeRail(ctx context.Context, s *admit.Session, kind railKind, slot int, dialler bool) (r Rail, err error) {
 	r = Rail{Slot: slot, Provider: railKinds[kind], Local: sockaddr.Of(s.Conn.LocalAddr()).Addr().String(), Remote: sockaddr.Of(s.Conn.RemoteAddr()).Addr().String()}
 	setUp := tcp.Connect
-	if kind == rxdKind {
+	switch kind {
+	case rxdKind:
 		setUp = connect.WithChannel(rxd.Connect)
+	case verbsKind:
+		adapters, err := d.adapters()
+		if err != nil {
+			s.Conn.Close()
+			return r, err
+		}
+		setUp = adapters.SetUp
 	}
 	r.Conn, err = setUp(ctx, d.node.Admitted(s, dialler))
 	return r, err
@@ -251,6 +275,9 @@ func (d *driver) begin(ctx context.Context, key linkKey, s *admit.Session) (link
 	if err != nil {
 		c.Close()
 		return nil, err
+	}
+	if s.Extra[railExtraLen-1] != 0 || slices.ContainsFunc(d.ends, overAdapter) {
+		return c.Direct(), nil
 	}
 	return c, nil
 }

@@ -38,9 +38,13 @@ type piece struct {
 // rail is one connection, and what is known of it.
 type rail struct {
 	link.Conn
-	pipe *pipe
-	slot *slot
-	fd   int
+	pipe   *pipe
+	slot   *slot
+	fd     int
+	number int // of its slot
+
+	adapter Adapter              // nil unless it is one
+	stripes map[*stripe]struct{} // in flight
 
 	writable bool // fd is watched for that
 	refused  bool // it had no room

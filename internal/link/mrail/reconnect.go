@@ -111,7 +111,8 @@ func (p *pipe) startJoined() {
 		traits := joined.Start(p.wake)
 		// Data waits until a further rail answers: the peer may not have it yet.
 		r := &rail{Conn: joined.Conn, pipe: p, slot: s, fd: traits.Fd, ackAt: never, stalled: len(p.rails) > 0}
-		r.speed, r.bulkAt = firstSpeed, -stale
+		r.speed, r.bulkAt, r.number = firstSpeed, -stale, joined.Slot
+		r.adapter, _ = joined.Conn.(Adapter)
 		s.rail, s.redialling, s.State = r, false, Down
 		p.rails = append(p.rails, r)
 		if err := p.pollSet.add(r); err != nil {

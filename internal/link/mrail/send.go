@@ -29,9 +29,12 @@ func (p *pipe) send(now time.Duration) {
 		if len(r.pieces) > 0 && (r.stalled && up > 0 || p.outrun(r)) {
 			p.reclaim(r)
 		}
+		if len(r.stripes) > 0 && r.stalled && up > 0 {
+			r.failStripes()
+		}
 	}
-	busy := false
-	for bytes := p.out.Next(); bytes.Len() > 0; bytes = p.out.Next() {
+	busy, held := false, len(p.heldFor) > 0 && p.binding()
+	for bytes := p.out.Next(); bytes.Len() > 0 && !held; bytes = p.out.Next() {
 		r := p.choose(now, bytes.Len(), up)
 		if r == nil {
 			break
@@ -45,7 +48,8 @@ func (p *pipe) send(now time.Duration) {
 		}
 	}
 	for _, r := range p.rails {
-		if r.pingCount == 0 || busy && len(p.rails) > 1 && r.acked >= r.pingCount && r.load() < minPiece && r.pingDue(now) {
+		due := busy && r.pingDue(now) || len(r.stripes) > 0 && now-r.pingAt >= watchEvery
+		if r.pingCount == 0 || due && len(p.rails) > 1 && r.acked >= r.pingCount && r.load() < minPiece {
 			if p.frame(r, ping, retransmit.Range{}) {
 				r.charge(now, 1)
 				r.pingAt, r.pingCount = now, r.sent

@@ -46,6 +46,7 @@ type conn struct {
 	id      *rdma.ID
 	events  *rdma.Events
 	local   netip.Addr
+	port    port
 
 	// The control channel's goroutine and those that set up RMA queue pairs use the rest.
 	wake   func()
@@ -172,9 +173,14 @@ func (c *conn) fail(err error) error {
 }
 
 func (c *conn) breakWith(err error) {
-	if c.broken == nil {
-		c.broken = fmt.Errorf("RDMA device %s: %w", c.pool.device.Name, err)
+	if c.broken != nil {
+		return
 	}
+	d := c.pool.device
+	if trouble := d.Trouble(c.port.Number); trouble != "" {
+		err = fmt.Errorf("%s: %w", trouble, err)
+	}
+	c.broken = fmt.Errorf("RDMA device %s: %w", d.Name, err)
 }
 
 func (c *conn) Arm(room bool) link.Wait {

@@ -7,12 +7,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/weft/weft/internal/connect/control"
 	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/param"
 	"github.com/weft/weft/internal/rdma"
 )
 
@@ -25,23 +27,34 @@ type bootstrap struct {
 	attach func(*rdma.ID) error
 	detach func(*rdma.ID)
 
+	// only, if valid, is the one address of this host's to use, for a rail.
+	only netip.Addr
+
 	invitation
 	listeners []*rdma.ID
 }
 
-// invite listens on those of ips that it can, and tells the peer.
-func (m *bootstrap) invite(number uint64, ips []netip.Addr) error {
+func newManager(reliable bool) (*rdma.Manager, error) {
+	m, err := rdma.NewManager(reliable)
+	if err == nil {
+		m.TrafficClass = param.TrafficClass.Get()
+	}
+	return m, err
+}
+
+// invite listens on those of the ports that it can, and tells the peer.
+func (m *bootstrap) invite(number uint64, ports []port) error {
 	m.invitation = newInvitation()
 	failure := errors.New("no RDMA port to listen on")
-	for _, ip := range ips[:min(len(ips), maxAddresses)] {
-		id, err := m.manager.Bind(ip)
+	for _, p := range ports {
+		id, err := m.manager.Bind(p.IP)
 		if err == nil {
 			m.listeners, err = append(m.listeners, id), id.Listen()
 		}
 		if err == nil {
-			m.to = append(m.to, id.Local())
+			m.to = append(m.to, listener{id.Local(), uint8(p.cost)})
 		} else {
-			failure = fmt.Errorf("listening on %v: %w", ip, err)
+			failure = fmt.Errorf("listening on %v: %w", p.IP, err)
 		}
 	}
 	if len(m.to) == 0 {
@@ -67,28 +80,32 @@ func (m *bootstrap) accept(ctx context.Context) (*rdma.ID, error) {
 		for _, l := range m.listeners {
 			l.Close()
 		}
-		if err = m.attach(e.ID); err == nil {
+		err = m.attach(e.ID)
+		if err == nil {
 			err = e.ID.Accept(m.control.password(&m.invitation, rolePassive))
 		}
 		return e.ID, err
 	}
 }
 
-// dial connects to the first address of the invitation that answers. from may be invalid.
-func (m *bootstrap) dial(ctx context.Context, from netip.Addr) (e rdma.Event, first error) {
-	for i, to := range m.to {
+// dial connects by the first route that answers, and tells failed of each that did not.
+func (m *bootstrap) dial(ctx context.Context, routes []route, failed func(route)) (e rdma.Event, first error) {
+	for i, r := range routes {
 		share, cancel := ctx, context.CancelFunc(func() {})
 		if deadline, ok := ctx.Deadline(); ok {
-			share, cancel = context.WithTimeout(ctx, time.Until(deadline)/time.Duration(min(len(m.to)-i, 2)))
+			share, cancel = context.WithTimeout(ctx, time.Until(deadline)/time.Duration(min(len(routes)-i, 3)))
 		}
-		e, err := m.dialOne(share, from, m.control.zoned(to))
+		e, err := m.dialOne(share, r.from, m.control.zoned(r.to))
 		cancel()
 		if err == nil {
 			return e, nil
 		}
-		first = cmp.Or(first, fmt.Errorf("connecting to %v: %w", to, err))
+		if ctx.Err() == nil {
+			failed(r)
+		}
+		first = cmp.Or(first, fmt.Errorf("connecting to %v: %w", r.to, err))
 	}
-	return e, first
+	return e, cmp.Or(first, errors.New("no port of this host has an address of the peer's family"))
 }
 
 func (m *bootstrap) dialOne(ctx context.Context, from netip.Addr, to netip.AddrPort) (e rdma.Event, err error) {
@@ -96,7 +113,8 @@ func (m *bootstrap) dialOne(ctx context.Context, from netip.Addr, to netip.AddrP
 	if err != nil {
 		return e, err
 	}
-	if err = m.attach(id); err == nil {
+	err = m.attach(id)
+	if err == nil {
 		err = id.Connect(m.control.password(&m.invitation, roleActive))
 	}
 	if err == nil {
@@ -119,19 +137,6 @@ func (s channel) zoned(a netip.AddrPort) netip.AddrPort {
 	return netip.AddrPortFrom(a.Addr().WithZone(s.Local.Zone()), a.Port())
 }
 
-// addresses lists where to listen: first where the peer has already reached us. It
-// could not tell the link of any other link-local address.
-func (h *Host) addresses(reached netip.Addr) (ips []netip.Addr) {
-	for _, p := range h.ports {
-		if p.IP == reached {
-			ips = slices.Insert(ips, 0, p.IP)
-		} else if p.IP.Zone() == "" {
-			ips = append(ips, p.IP)
-		}
-	}
-	return ips
-}
-
 // establish makes the first connection beside the control channel. finish runs at each
 // end once its ID has a peer, and gets the dialler's event. With plain set, that
 // connection will carry plain text, so under TLS it must stay on this host.
@@ -140,7 +145,7 @@ func (h *Host) establish(ctx context.Context, m *bootstrap, plain bool, finish f
 	if s.Dialler {
 		return h.acceptInvitation(ctx, m, plain, finish)
 	}
-	if err := m.invite(0, h.addresses(s.Local)); err != nil {
+	if err := m.invite(0, h.choose(s.Local, m.only)); err != nil {
 		return s.refuse(err)
 	}
 	return s.agree(ctx, func(ctx context.Context) error {
@@ -162,7 +167,7 @@ func (h *Host) acceptInvitation(ctx context.Context, m *bootstrap, plain bool, f
 		return err
 	}
 	if plain && s.Encrypted { // TCP may have reached another host through a local port
-		m.to = slices.DeleteFunc(m.to, func(a netip.AddrPort) bool { return !h.has(a.Addr()) })
+		m.to = slices.DeleteFunc(m.to, func(a listener) bool { return !h.has(a.Addr()) })
 		if len(m.to) == 0 {
 			return s.refuse(errors.New("it cannot encrypt, and TLS is set"))
 		}
@@ -173,11 +178,7 @@ func (h *Host) acceptInvitation(ctx context.Context, m *bootstrap, plain bool, f
 			ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)*3/4)
 			defer cancel()
 		}
-		var from netip.Addr
-		if h.has(s.Local) && s.Remote.WithZone("") == m.to[0].Addr() { // the network that TCP took has RDMA
-			from, m.to = s.Local, m.to[:1]
-		}
-		e, err := m.dial(ctx, from)
+		e, err := m.dial(ctx, h.routes(h.choose(s.Local, m.only), m.to, s.Local, s.Remote), h.failed)
 		if err != nil {
 			return err
 		}
@@ -187,12 +188,18 @@ func (h *Host) acceptInvitation(ctx context.Context, m *bootstrap, plain bool, f
 
 // Connect makes a link beside the channel, which it takes over even if it fails.
 func (h *Host) Connect(ctx context.Context, ch *control.Channel) (link.Conn, error) {
+	return h.connect(ctx, ch, netip.Addr{})
+}
+
+func (h *Host) connect(ctx context.Context, ch *control.Channel, only netip.Addr) (link.Conn, error) {
 	c := &conn{control: channel{ch}, host: h, credits: window}
+	// A peer may hold a remote key of the rail that this link replaces, which must not fit.
+	c.targetQPs = rand.Uint64() >> 1
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	var err error
-	c.manager, err = rdma.NewManager(true)
+	c.manager, err = newManager(true)
 	if err == nil {
-		m := &bootstrap{control: c.control, manager: c.manager, attach: c.attach, detach: func(*rdma.ID) { c.detach() }}
+		m := &bootstrap{control: c.control, manager: c.manager, attach: c.attach, detach: func(*rdma.ID) { c.detach() }, only: only}
 		err = h.establish(ctx, m, true, func(ctx context.Context, id *rdma.ID, e *rdma.Event) (err error) {
 			if e == nil {
 				_, err = id.Await(ctx, rdma.Established)
@@ -209,6 +216,7 @@ func (h *Host) Connect(ctx context.Context, ch *control.Channel) (link.Conn, err
 	if c.local.IsLinkLocalUnicast() {
 		c.local = c.local.WithZone(c.control.Local.Zone())
 	}
+	c.port = h.describe(rdma.Port{IP: c.local, Device: c.pool.device, Number: c.id.PortNumber()})
 	return c, nil
 }
 
@@ -277,13 +285,16 @@ func (c *conn) detach() {
 }
 
 // reclaim gives the shared queue back the buffers that this link has taken from it.
-// A request that is posted to a halted queue pair is flushed after all the others.
+// A request that is posted to a halted queue pair is flushed after all its other
+// sends. That says nothing of a receive that is under way, for which the adapter has an event.
 func (c *conn) reclaim() {
 	const last = receiveBit - 1
 	c.qp.Halt()
 	c.qp.Write(last, rdma.Span{}, 0, 0, rdma.Signaled)
 	flushed := c.qp.Post() != nil
+	d, over := c.pool.device, !c.local.IsValid() // one that never connected took none
 	spin(100*time.Millisecond, func() bool {
+		over = over || d.TookLastReceive(c.qp)
 		done := c.completions()
 		for i := range done {
 			if id := done[i].ID; id == last || id == rdma.Nobody {
@@ -292,7 +303,10 @@ func (c *conn) reclaim() {
 				c.recycle(id)
 			}
 		}
-		return len(done) == 0 && flushed
+		return len(done) == 0 && flushed && over
 	})
+	if !over {
+		d.NeverTells()
+	}
 	c.repost()
 }

@@ -106,12 +106,18 @@ func (c channel) refuse(err error) error {
 // tie that connection to the admitted one.
 type invitation struct {
 	nonce [16]byte
-	to    []netip.AddrPort
+	to    []listener // the best first
+}
+
+// listener is an address in an invitation, and the topology.Port.Cost of its port.
+type listener struct {
+	netip.AddrPort
+	cost uint8
 }
 
 const (
-	maxAddresses = 8
-	addressSize  = 16 + 2
+	maxAddresses = 16
+	addressSize  = 16 + 2 + 1
 	passwordSize = 16
 )
 
@@ -124,7 +130,7 @@ func (v *invitation) marshal() []byte {
 	b := v.nonce[:]
 	for _, a := range v.to {
 		ip := a.Addr().As16()
-		b = le.AppendUint16(append(b, ip[:]...), a.Port())
+		b = append(le.AppendUint16(append(b, ip[:]...), a.Port()), a.cost)
 	}
 	return b
 }
@@ -135,7 +141,7 @@ func parseInvitation(b []byte) (v invitation, err error) {
 		return v, fmt.Errorf("%w: an invitation of %d bytes", fault.Protocol, len(b))
 	}
 	for b = b[copy(v.nonce[:], b):]; len(b) > 0; b = b[addressSize:] {
-		v.to = append(v.to, netip.AddrPortFrom(netip.AddrFrom16([16]byte(b)).Unmap(), le.Uint16(b[16:])))
+		v.to = append(v.to, listener{netip.AddrPortFrom(netip.AddrFrom16([16]byte(b)).Unmap(), le.Uint16(b[16:])), b[18]})
 	}
 	return v, nil
 }

@@ -26,16 +26,19 @@ const (
 
 // Host is what the links of one endpoint share. It is safe from any goroutine.
 type Host struct {
-	ports []rdma.Port
+	ports []port
 	plain bool // tests treat the adapter as one with no shared queue and no windows
 
 	mu    sync.Mutex
 	pools map[*rdma.Device]*pool
+	chooser
 }
 
 // NewHost returns a Host that takes connections on those ports.
 func NewHost(ports []rdma.Port) *Host {
-	return &Host{ports: ports, pools: make(map[*rdma.Device]*pool)}
+	h := &Host{pools: make(map[*rdma.Device]*pool)}
+	h.locate(ports)
+	return h
 }
 
 func (h *Host) has(ip netip.Addr) bool {

@@ -115,8 +115,15 @@ func (m *move) prepare() (ok bool) {
 			return m.bounce != nil
 		}
 	}
-	m.hold, ok = p.hold(m.local, m.n, p.device.SinkAccess()&^rdma.LocalWrite, link.Terms{})
-	return ok && (m.write || m.hold.writable)
+	m.hold, ok = p.hold(m.local, m.n, m.use())
+	return ok && (m.write || m.hold.writable())
+}
+
+func (m *move) use() use {
+	if m.write {
+		return use{}
+	}
+	return use{remote: m.conn.pool.device.SinkAccess() &^ rdma.LocalWrite}
 }
 
 func (m *move) release() {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net/netip"
+	"os"
 	"testing"
 	"time"
 	"unsafe"
@@ -59,7 +60,7 @@ func (p pair) expose(b mem.Buffer, terms link.Terms) (rkey []byte, opened link.W
 }
 
 func (p pair) bound() {
-	if !spin(testTimeout, func() bool { return !p.target.binding() }) {
+	if !spin(testTimeout, func() bool { return !p.target.Binding() }) {
 		p.Fatal("a window was never bound")
 	}
 }
@@ -163,7 +164,7 @@ func TestAnAdapterHoldsAPeerToTheTermsOfAWindow(t *testing.T) {
 			return p.move(zeros(2), rkey, minWindow-1, false)
 		},
 		"the key of the registration": func(rkey []byte) bool {
-			h, _ := p.target.pool.hold(part, minWindow, 0, link.Terms{})
+			h, _ := p.target.pool.hold(part, minWindow, use{})
 			defer h.entry.Release()
 			le.PutUint32(rkey[rkeyHeader:], h.memory.RemoteKey)
 			return p.move(zeros(8), rkey, 0, false)
@@ -307,7 +308,7 @@ func TestAPeerThatBreaksThePacketRulesIsDropped(t *testing.T) {
 
 func FuzzPackets(f *testing.F) {
 	f.Add([]byte{0, 0, 0, 0, 1, 0, 0, 0, 9, 1, 0, 0, 0x80, 1, 2, 3, 4, 5, 6, 7, 8, 9})
-	f.Add((&invitation{to: []netip.AddrPort{netip.MustParseAddrPort("192.0.2.1:7")}}).marshal())
+	f.Add((&invitation{to: []listener{{netip.MustParseAddrPort("192.0.2.1:7"), 60}}}).marshal())
 	f.Fuzz(func(t *testing.T, b []byte) {
 		if err := new(conn).unpack(new(frames), b); err != nil && !errors.Is(err, fault.Protocol) {
 			t.Error(err)
@@ -373,4 +374,19 @@ func TestLinksThatCloseGiveTheSharedQueueItsBuffersBack(t *testing.T) {
 		a.Close()
 	}
 	p.framesPass()
+}
+
+func TestReadOnlyMemoryIsReadInPlace(t *testing.T) {
+	p, src, dst := newPair(t, false), readOnly(t), zeros(minWindow)
+	if !p.target.pool.device.LooseWindows && os.Getenv("WEFT_TEST_GUEST") != "" {
+		t.Error("Soft-RoCE is taken to enforce the bounds of windows")
+	}
+	rkey, opened := p.expose(src, link.Terms{})
+	if !p.move(dst, rkey, 0, false) || !bytes.Equal(dst.Bytes, src.Bytes) {
+		t.Error("the bytes arrived wrong")
+	}
+	p.close(opened)
+	if p.move(dst, rkey, 0, false) {
+		t.Error("the remote key outlived its window")
+	}
 }

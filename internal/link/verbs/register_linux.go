@@ -4,8 +4,6 @@ package verbs
 
 import (
 	"errors"
-	"fmt"
-	"os"
 	"sync"
 	"time"
 
@@ -19,14 +17,20 @@ import (
 	"github.com/weft/weft/internal/rdma/pincache"
 )
 
+// registrar is the part of an rdma.Device that registers memory.
+type registrar interface {
+	Register(address uintptr, n int64, access rdma.Access) (*rdma.Memory, error)
+	RegisterDMABuf(fd int, off int64, address uintptr, n int64, access rdma.Access) (*rdma.Memory, error)
+	Deregister(*rdma.Memory)
+}
+
 // adapter is what this process has registered on one device.
 type adapter struct {
-	device *rdma.Device
-	cache  *pincache.Cache
-	pools  int
-
-	mu   sync.Mutex
-	ways map[hmem.Home]way // the outcomes of trials: nil if none worked
+	device    *rdma.Device
+	registrar registrar
+	cache     *pincache.Cache
+	pools     int
+	refusals  refusals
 }
 
 var adapters struct {
@@ -43,7 +47,7 @@ func adapterOf(d *rdma.Device) *adapter {
 	a := adapters.byDevice[d]
 	if a == nil {
 		limits := pincache.Limits{Count: int(param.CacheCount.Get()), Bytes: cacheBytes(), Idle: idleTime}
-		a = &adapter{device: d, cache: pincache.New(limits), ways: make(map[hmem.Home]way)}
+		a = &adapter{device: d, registrar: d, cache: pincache.New(limits)}
 		if adapters.byDevice == nil {
 			adapters.byDevice = make(map[*rdma.Device]*adapter)
 		}
@@ -76,114 +80,102 @@ func (a *adapter) leave() {
 	}
 }
 
+// use is what memory is registered for. The zero value is for this side's own requests.
+type use struct {
+	link.Terms
+	remote rdma.Access // the rights that a peer needs
+	// window says that a window will grant them, if one can be bound to the memory.
+	// Otherwise the registration does, and so holds just those bytes and serves nobody else.
+	window bool
+}
+
+func (u use) own() bool { return u.remote != 0 && !u.window }
+
+// access returns the flags to register with.
+func (a *adapter) access(u use) rdma.Access {
+	access := rdma.LocalWrite
+	// A peer reads back the last byte of a write to learn that all of it is in place, which
+	// proves that only while stores keep their order.
+	if !u.Writable {
+		access |= rdma.Relaxed
+	}
+	switch {
+	case u.own():
+		access |= u.remote
+	case a.device.Windows:
+		access |= rdma.Bindable
+	}
+	return access
+}
+
 // hold is registered memory, for one operation or one window.
 type hold struct {
-	entry    *pincache.Entry
-	memory   *rdma.Memory
-	address  uintptr
-	writable bool
+	entry *pincache.Entry
+	registration
+	address uintptr
 }
 
 // registration is a Memory in a cache.
 type registration struct {
-	*rdma.Memory
-	writable bool
+	memory *rdma.Memory
+	access rdma.Access
+	by     registrar
 }
 
-// hold registers the first n bytes of b. It lets the adapter write if the memory
-// allows, and serves other operations too unless it has remote rights or is standing.
-func (a *adapter) hold(b mem.Buffer, n int64, remote rdma.Access, terms link.Terms) (hold, bool) {
-	// Soft-RoCE holds a peer to a registration's bounds, and not to a window's.
-	r := pincache.Range{Stable: terms.Stable, Own: remote != 0 || terms.Standing}
-	var span hmem.Span
-	var how way
-	if b.Indirect == nil {
-		r.Bytes, r.Address = b.Bytes[:n], mem.Address(b.Bytes)
-	} else if whole, ok := hmem.Resident(b); ok {
-		span = whole.Cut(0, n)
-		how = a.wayTo(span)
-		_, r.ID = span.Origin()
-		r.Address, r.Len = span.Address(), n
+func (r registration) Close()         { r.by.Deregister(r.memory) }
+func (r registration) writable() bool { return r.access&rdma.LocalWrite != 0 }
+func (r registration) bindable() bool { return r.access&rdma.Bindable != 0 }
+
+// hold registers the first n bytes of b. It lets the adapter write if the memory allows.
+func (a *adapter) hold(b mem.Buffer, n int64, u use) (hold, bool) {
+	if b.Indirect != nil {
+		return a.holdDevice(b, n, u)
 	}
-	if r.Bytes == nil && how == nil {
-		return hold{}, false
-	}
-	access := rdma.LocalWrite | remote
-	if remote == 0 && a.device.Windows {
-		access |= rdma.Bindable
-	}
-	entry, err := a.cache.Get(r, func() (pincache.Registration, bool, error) {
-		if how != nil {
-			m, err := how(a.device, span, access)
-			return registration{m, true}, true, err
+	r := pincache.Range{Bytes: b.Bytes[:n], Address: mem.Address(b.Bytes), Len: n, Stable: u.Stable}
+	h, err := a.get(r, 0, 0, u, func(r pincache.Range, exact bool) (registration, error) {
+		got, err := a.registerHost(r, a.access(u))
+		// Linux takes a window for a way to write, so read-only memory can have none.
+		if errors.Is(err, unix.EFAULT) && exact && !u.Standing {
+			got, err = a.registerHost(r, u.remote|rdma.Relaxed)
 		}
-		m, err := a.device.Register(r.Address, n, access)
-		if errors.Is(err, unix.ENOMEM) && a.cache.Flush() {
-			m, err = a.device.Register(r.Address, n, access)
-		}
-		// Pages that are only read may be ones that a later store replaces.
-		writable := !errors.Is(err, unix.EFAULT)
-		if !writable {
-			m, err = a.device.Register(r.Address, n, access&^rdma.LocalWrite)
-		}
-		return registration{m, writable}, writable, err
+		return got, err
 	})
-	if err != nil {
-		return hold{}, false
+	return h, err == nil
+}
+
+func (a *adapter) registerHost(r pincache.Range, access rdma.Access) (registration, error) {
+	m, err := a.registrar.Register(r.Address, r.Len, access)
+	if errors.Is(err, unix.ENOMEM) && a.cache.Flush() {
+		m, err = a.registrar.Register(r.Address, r.Len, access)
 	}
-	got := entry.Registration.(registration)
-	return hold{entry, got.Memory, r.Address, got.writable}, true
+	return registration{m, access, a.registrar}, err
 }
 
-// way registers a device's memory.
-type way func(*rdma.Device, hmem.Span, rdma.Access) (*rdma.Memory, error)
-
-func byDMABuf(d *rdma.Device, s hmem.Span, access rdma.Access) (*rdma.Memory, error) {
-	fd, off, err := s.DMABuf(os.Getpagesize())
-	if err != nil {
-		return nil, err
-	}
-	defer unix.Close(fd) // the registration has its own reference
-	return d.RegisterDMABuf(fd, off, s.Address(), s.Len(), access)
-}
-
-func byPeerMemory(d *rdma.Device, s hmem.Span, access rdma.Access) (*rdma.Memory, error) {
-	return d.Register(s.Address(), s.Len(), access)
-}
-
-// wayTo returns how the adapter reaches the device of s, or nil if its bytes must
-// be staged.
-func (a *adapter) wayTo(s hmem.Span) way {
-	home, _ := s.Origin()
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	how, tried := a.ways[home]
-	if !tried {
-		var err error
-		how, err = try(a.device, s.Cut(0, 1))
+// get finds or makes a registration that covers r, which on a device may grow to the
+// bounds. It tells register whether it is given r itself.
+func (a *adapter) get(r pincache.Range, start, end uintptr, u use, register func(_ pincache.Range, exact bool) (registration, error)) (hold, error) {
+	loose := a.device.LooseWindows // a lease or a wider registration would then open too much
+	r.Own, r.Strict = u.own() || u.Standing && loose, u.Writable
+	try := func(what pincache.Range, exact bool) (hold, error) {
+		entry, err := a.cache.Get(what, func() (pincache.Registration, bool, error) {
+			got, err := register(what, exact)
+			return got, got.writable(), err // pages that are only read may be ones that a later store replaces
+		})
 		if err != nil {
-			param.Logger(nil).Info("device memory is staged through the host", "provider", Name, "adapter", a.device.Name, "why", err)
+			return hold{}, err
 		}
-		a.ways[home] = how
+		return hold{entry, entry.Registration.(registration), r.Address}, nil
 	}
-	return how
-}
-
-func try(d *rdma.Device, s hmem.Span) (way, error) {
-	var failures [2]error
-	for i, how := range [...]way{byDMABuf, byPeerMemory} {
-		var m *rdma.Memory
-		m, failures[i] = how(d, s, rdma.LocalWrite)
-		if m != nil {
-			m.Close()
-			return how, nil
+	if wide, wider := a.cache.Widen(r, start, end); wider && !loose {
+		if h, err := try(wide, false); err == nil {
+			return h, nil
 		}
 	}
-	return nil, fmt.Errorf("as a dma-buf: %w; as peer memory: %w", failures[0], failures[1])
+	return try(r, true)
 }
 
 // registrable reports whether b is of a kind that hold may take.
 func registrable(b mem.Buffer) bool {
-	_, vector := b.Indirect.(*mem.Vector)
-	return !vector
+	_, onDevice := hmem.BusID(b)
+	return b.Indirect == nil || onDevice
 }

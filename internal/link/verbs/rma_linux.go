@@ -5,7 +5,6 @@ package verbs
 import (
 	"context"
 	"errors"
-	"net/netip"
 	"sync"
 	"sync/atomic"
 
@@ -35,7 +34,7 @@ var errOtherDevice = errors.New("the RMA queue pair came to another adapter than
 
 // newRMAQP returns an RMA queue pair with no connection, and the bootstrap that makes one.
 func (c *conn) newRMAQP(number uint64, events *rdma.Events) (*rmaQP, *bootstrap, error) {
-	manager, err := rdma.NewManager(true)
+	manager, err := newManager(true)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -79,7 +78,8 @@ func (c *conn) offerTargetQP(ctx context.Context, number uint64) *rmaQP {
 		return nil
 	}
 	var id *rdma.ID
-	if err = m.invite(number, []netip.Addr{c.local}); err == nil {
+	err = m.invite(number, []port{c.port})
+	if err == nil {
 		id, err = m.accept(ctx)
 	}
 	if err == nil {
@@ -107,8 +107,8 @@ func (c *conn) invited(number uint64, body []byte) error {
 		if err != nil {
 			return
 		}
-		m.invitation, m.to = v, v.to[:1]
-		if _, err = m.dial(ctx, c.local); err != nil {
+		m.invitation = v
+		if _, err := m.dialOne(ctx, c.local, c.control.zoned(v.to[0].AddrPort)); err != nil {
 			l.qp = nil // the bootstrap has closed it
 		} else {
 			l = c.arrived.Swap(l)

@@ -131,7 +131,7 @@ func (c *conn) mayPost() bool {
 // transmit posts in one call all that may leave, and reports whether there was any.
 // Only the last request is signalled, and only if there was data or it is due.
 func (c *conn) transmit() bool {
-	if c.targetQP != nil && c.binding() {
+	if c.targetQP != nil && c.Binding() {
 		return false
 	}
 	for c.queued.len() > 0 && c.credits > 0 && c.mayPost() {

@@ -15,8 +15,9 @@ import (
 
 // A remote key of a cached registration would let the peer reach the whole buffer for as
 // long as it stays cached. So those registrations grant peers nothing. A link.Window opens
-// its exact bytes through memory windows, whose keys work on one queue pair alone. An
-// adapter without windows gets a registration for each exposure, and makes no standing ones.
+// its exact bytes through memory windows, whose keys work on one queue pair alone. Where
+// no window can be bound, an exposure gets a registration of its own: on an adapter without
+// windows, for a dma-buf, and for read-only memory. Only a device's may then be standing.
 //
 // A remote key is the RMA queue pair's number, the address and the length, in 8 bytes each,
 // then a 4-byte remote key for each rdma.MaxWindow bytes.
@@ -159,9 +160,9 @@ func (c *conn) reapBindings() {
 	}
 }
 
-// binding reports whether a window is yet to be bound. Its key must not reach the peer
+// Binding reports whether a window is yet to be bound. Its key must not reach the peer
 // before then, so frames wait.
-func (c *conn) binding() bool {
+func (c *conn) Binding() bool {
 	c.reapBindings()
 	return c.targetQP != nil && c.targetQP.completed < c.targetQP.lastBind
 }
@@ -185,7 +186,7 @@ func (c *conn) Expose(rkey []byte, b mem.Buffer, terms link.Terms) ([]byte, link
 	if b.Indirect != nil {
 		least = minDeviceWindow
 	}
-	if c.err != nil || n == 0 || n > maxKeys*rdma.MaxWindow || terms.Standing && !windows || !terms.Standing && n < least || !registrable(b) {
+	if c.err != nil || n == 0 || n > maxKeys*rdma.MaxWindow || terms.Standing && !windows && b.Indirect == nil || !terms.Standing && n < least || !registrable(b) {
 		return rkey, nil
 	}
 	c.reapBindings()
@@ -193,21 +194,18 @@ func (c *conn) Expose(rkey []byte, b mem.Buffer, terms link.Terms) ([]byte, link
 	if through == nil {
 		return rkey, nil
 	}
-	var own rdma.Access
-	if !windows {
-		own = rdma.RemoteRead
-	}
-	h, ok := c.pool.hold(b, n, own, terms)
+	h, ok := c.pool.hold(b, n, use{terms, rights(terms), windows})
 	if !ok {
 		return rkey, nil
 	}
-	if terms.Writable && !h.writable || terms.Standing && !h.entry.Guard(through) {
+	if terms.Writable && !h.writable() || terms.Standing && !h.entry.Guard(through) {
 		h.entry.Release()
 		return rkey, nil
 	}
 	o := takeSpare(&c.spare)
 	*o = exposure{conn: c, through: through, hold: h, windows: o.windows[:0], standing: terms.Standing}
-	if windows && !o.bind(n, terms.Writable) {
+	windows = h.bindable()
+	if windows && !o.bind(n, rights(terms)) {
 		o.release()
 		return rkey, nil
 	}
@@ -222,6 +220,13 @@ func (c *conn) Expose(rkey []byte, b mem.Buffer, terms link.Terms) ([]byte, link
 	return rkey, o
 }
 
+func rights(terms link.Terms) rdma.Access {
+	if terms.Writable {
+		return rdma.RemoteRead | rdma.RemoteWrite
+	}
+	return rdma.RemoteRead
+}
+
 func takeSpare[T any](spare *[]*T) *T {
 	n := len(*spare)
 	if n == 0 {
@@ -232,7 +237,7 @@ func takeSpare[T any](spare *[]*T) *T {
 	return item
 }
 
-func (o *exposure) bind(n int64, writable bool) bool {
+func (o *exposure) bind(n int64, access rdma.Access) bool {
 	l, need := o.through, int((n+rdma.MaxWindow-1)/rdma.MaxWindow)
 	if !l.hasRoom(need) {
 		return false
@@ -247,10 +252,6 @@ func (o *exposure) bind(n int64, writable bool) bool {
 		}
 		l.all = append(l.all, &memoryWindow{Window: w})
 		l.idle = append(l.idle, l.all[len(l.all)-1])
-	}
-	access := rdma.RemoteRead
-	if writable {
-		access |= rdma.RemoteWrite
 	}
 	for off := int64(0); off < n; off += rdma.MaxWindow {
 		w := takeSpare(&l.idle)
@@ -270,7 +271,8 @@ func (o *exposure) Close(abrupt bool) bool {
 	c, l := o.conn, o.through
 	if !o.closing {
 		o.closing = true
-		abrupt = o.countRebinds() >= maxRebinds || abrupt
+		// The key of a registration may be that of the next one, while the peer still has it.
+		abrupt = o.countRebinds() >= maxRebinds || o.standing && len(o.windows) == 0 || abrupt
 	}
 	c.reapBindings()
 	switch {

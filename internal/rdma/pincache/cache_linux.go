@@ -21,6 +21,8 @@ type Range struct {
 	Stable bool
 	// Own asks for an Entry of exactly this Range, which nobody else will get.
 	Own bool
+	// Strict keeps it apart from ranges that lack it, whose registrations differ.
+	Strict bool
 
 	Address uintptr
 	Len     int64
@@ -75,36 +77,50 @@ type Entry struct {
 	Registration Registration
 
 	cache      *Cache
-	device     uint64 // 0 for the host, else the allocation's ID plus one
+	device     uint64 // the bits below, and above them the allocation's ID
 	start, end uintptr
 	pinner     runtime.Pinner
 	users      int
 	lasting    bool // its address leads to its pages, or else its guards hear of it
 	keep       bool // it may be found again
+	stable     bool // only Stable ranges find it, and only while it has users
 	listed     bool // it is in sorted
 	old        bool // it has been unused since the last sweep
 	prev, next *Entry
 	guards     map[Guard]int
 }
 
+const (
+	strictBit = 1 << iota
+	deviceBit
+	kindBits = iota
+)
+
+func (r *Range) key() Entry {
+	device, start, n := r.ID<<kindBits|deviceBit, r.Address, uintptr(r.Len)
+	if r.Bytes != nil {
+		device, start, n = 0, mem.Address(r.Bytes), uintptr(len(r.Bytes))
+	}
+	if r.Strict {
+		device |= strictBit
+	}
+	return Entry{device: device, start: start, end: start + n}
+}
+
 // Get returns an Entry for r, which is not empty, to be released. On a miss it
 // calls register, which also says whether its result may serve later callers.
 func (c *Cache) Get(r Range, register func() (_ Registration, reusable bool, _ error)) (*Entry, error) {
-	key := Entry{device: r.ID + 1, start: r.Address, end: r.Address + uintptr(r.Len)}
-	heap := false
-	if r.Bytes != nil {
-		key = Entry{start: mem.Address(r.Bytes), end: mem.Address(r.Bytes) + uintptr(len(r.Bytes))}
-		heap = onHeap(r.Bytes)
-	}
+	key, heap := r.key(), r.Bytes != nil && onHeap(r.Bytes)
 	foreign := r.Bytes != nil && !heap
 	mu.Lock()
-	if e := c.find(&key); e != nil && !r.Own && (!foreign || watch.settled()) {
+	if e := c.find(&key); e != nil && !r.Own && (!foreign || e.stable && r.Stable || !e.stable && watch.settled()) {
 		e.users++
 		e.leaveRing()
 		mu.Unlock()
 		return e, nil
 	}
-	e := &Entry{cache: c, device: key.device, start: key.start, end: key.end, users: 1, lasting: true, keep: !foreign}
+	e := &Entry{cache: c, device: key.device, start: key.start, end: key.end, users: 1, lasting: true, stable: foreign && r.Stable}
+	e.keep = !foreign || e.stable
 	evicted, fits := c.makeRoom(e.size())
 	if fits {
 		c.count, c.bytes = c.count+1, c.bytes+e.size()
@@ -143,7 +159,7 @@ func (c *Cache) Get(r Range, register func() (_ Registration, reusable bool, _ e
 }
 
 func (e *Entry) size() int64 {
-	if e.device != 0 {
+	if e.device&deviceBit != 0 {
 		return 0
 	}
 	return int64(e.end - e.start)
@@ -226,9 +242,10 @@ func (e *Entry) Release() {
 	c := e.cache
 	var evicted []*Entry
 	mu.Lock()
-	switch e.users--; {
+	e.users--
+	switch {
 	case e.users > 0:
-	case !e.listed:
+	case !e.listed || e.stable:
 		evicted = e.evict(nil)
 	default:
 		e.prev, e.next, e.old = c.unused.prev, &c.unused, false
@@ -306,7 +323,8 @@ func (e *Entry) Guard(g Guard) bool {
 func (e *Entry) Unguard(g Guard) {
 	mu.Lock()
 	defer mu.Unlock()
-	if e.guards[g]--; e.guards[g] == 0 {
+	e.guards[g]--
+	if e.guards[g] == 0 {
 		delete(e.guards, g)
 	}
 }

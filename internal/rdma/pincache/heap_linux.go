@@ -12,7 +12,10 @@ import (
 func findObject(p, refBase, refOff uintptr) (base uintptr, span unsafe.Pointer, index uintptr)
 
 // onHeap reports whether b, which is not empty, is part of an object of Go's heap.
-func onHeap(b []byte) bool {
+func onHeap(b []byte) bool { return heapBase(b) != 0 }
+
+// heapBase returns the start of that object, or 0.
+func heapBase(b []byte) uintptr {
 	base, _, _ := findObject(mem.Address(b), 0, 0)
-	return base != 0
+	return base
 }
