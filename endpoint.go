@@ -16,7 +16,8 @@ import (
 type Config struct {
 	// Address is the host:port to listen on; ":0" is a free port on every
 	// interface. Beyond loopback it needs a secret, client certificates in TLS, or
-	// Insecure.
+	// Insecure. It may also be a socket file, as in "unix:///run/weft/cache.sock", which
+	// reaches this host alone.
 	Address string
 	// Advertise is the host or host:port that Addr gives out, where that is not
 	// the one listened on, as behind NAT.
@@ -24,6 +25,11 @@ type Config struct {
 	// NoListen makes an endpoint that only connects out. Peers answer it over the
 	// connections that it opened.
 	NoListen bool
+	// SocketDir is a directory that containers or users of one host share, so that they reach
+	// each other by shm. The endpoint also listens on a socket there, which has the directory's
+	// permissions, and looks there for the peers that it dials. With no Address, Addr is that
+	// socket. Peers are admitted as over tcp. Empty means WEFT_SOCKET_DIR, which leaves Addr alone.
+	SocketDir string
 	// Provider chooses among the paths, in FI_PROVIDER's syntax: "tcp", or "^shm".
 	// Empty means that variable, or else the fastest path to each peer.
 	Provider string
@@ -88,7 +94,7 @@ func Open(cfg Config) (*Endpoint, error) {
 		return nil, failure("open", nil, err)
 	}
 	e, err := core.Open(core.Config{Budget: cfg.Budget, PeerBudget: cfg.PeerBudget, Hooks: cfg.Hooks, Connect: connect.Config{
-		Address: cfg.Address, Advertise: cfg.Advertise, NoListen: cfg.NoListen, Provider: cfg.Provider, Rails: cfg.Rails,
+		Address: cfg.Address, Advertise: cfg.Advertise, NoListen: cfg.NoListen, Provider: cfg.Provider, Rails: cfg.Rails, SocketDir: cfg.SocketDir,
 		Secret: cfg.Secret, Cleartext: cfg.Cleartext, TLS: cfg.TLS, Insecure: cfg.Insecure, Admit: cfg.admit(),
 		PeerTimeout: cfg.PeerTimeout, Logger: cfg.Logger, Libfabric: cfg.Libfabric, MaxPeers: cfg.MaxPeers,
 	}})

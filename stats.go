@@ -57,6 +57,20 @@ type PeerStats struct {
 	Streams   int           // further tcp connections that are open for bulk data
 
 	Rails []RailStats // empty unless the path is "ofi_mrail"
+
+	Ways Ways // how its bytes have moved
+	// Detours has a sentence for each reason that a faster way was not taken: by the choice of
+	// a provider, or for some transfer since. The wording may change.
+	Detours []string
+}
+
+// Ways divides the bytes that a peer's [Counts] have, sent, received, read and written, by the
+// way that they moved. The fastest is first.
+type Ways struct {
+	Mapped  uint64 // in memory that both have mapped: a region from Alloc, or a borrowed buffer
+	OneCopy uint64 // straight from one side's memory to the other's, by the kernel, a device or an RDMA adapter
+	Staged  uint64 // copied into a ring or a bounce buffer, and out again
+	Socket  uint64 // through the kernel's network stack
 }
 
 // RailStats describes one rail to a peer, over all the connections that it has had.
@@ -106,7 +120,7 @@ func (p *Peer) Stats() PeerStats { return peerStats(p.core().Stats()) }
 func peerStats(s core.PeerStats) PeerStats {
 	stats := PeerStats{
 		Peer: (*Peer)(s.Peer), Path: s.Peer.Path(), Counts: Counts(s.Counts),
-		Queued: s.Queued, InFlight: s.InFlight, Held: s.Held, RoundTrip: s.RoundTrip, Streams: s.Streams,
+		Queued: s.Queued, InFlight: s.InFlight, Held: s.Held, RoundTrip: s.RoundTrip, Streams: s.Streams, Ways: Ways(s.Ways), Detours: s.Detours,
 	}
 	for _, r := range s.Rails {
 		stats.Rails = append(stats.Rails, RailStats{

@@ -50,6 +50,7 @@ type address struct {
 	host string     // a name, or ip in its plain spelling
 	ip   netip.Addr // invalid unless the host is a literal
 	port uint16
+	file string // in place of the rest, for a unix:// address
 }
 
 func (a address) String() string { return net.JoinHostPort(a.host, strconv.Itoa(int(a.port))) }

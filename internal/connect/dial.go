@@ -100,12 +100,15 @@ func CheckAddress(addr string) error {
 // dialled.
 func SplitName(name string) (host string, port uint16, ok bool) {
 	a, err := dialAddress(name)
-	return a.host, a.port, err == nil
+	return a.host, a.port, err == nil && a.file == ""
 }
 
 func dialAddress(addr string) (address, error) {
 	if Unlisted(addr) {
 		return address{}, fmt.Errorf("%w: endpoint %.60q does not listen, so it must connect first", fault.Invalid, addr)
+	}
+	if file, err := parseSocketAddress(addr); file != "" || err != nil {
+		return address{file: file}, err
 	}
 	a, err := parseAddress(addr)
 	if err != nil {
@@ -147,6 +150,9 @@ type dialing struct {
 func (d *dialing) round(ctx context.Context) error {
 	began := time.Now()
 	defer func() { d.waited = time.Since(began) > lastPause }()
+	if d.addr.file != "" {
+		return d.trySocket(ctx)
+	}
 	ips, err := d.addr.resolve(ctx)
 	if err != nil {
 		return err
@@ -179,6 +185,7 @@ func (d *dialing) try(ctx context.Context, to netip.AddrPort) error {
 		}
 		switch {
 		case err == nil:
+			d.node.explain(&d.peer, p.Name, passed)
 			if len(passed) > 0 {
 				d.node.cfg.Logger.Info("fell back to another provider", "peer", to, "provider", p.Name, "why", passed.Error())
 			}

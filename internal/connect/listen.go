@@ -103,6 +103,9 @@ func (n *Node) listen(at netip.AddrPort) (err error) {
 }
 
 func (n *Node) advertised() (string, error) {
+	if n.cfg.socketFile != "" {
+		return unixScheme + n.cfg.socketFile, nil
+	}
 	a, err := parseAddress(n.cfg.Advertise)
 	if err != nil {
 		return "", err

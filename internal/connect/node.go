@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -33,6 +34,9 @@ type Config struct {
 	Advertise string
 	Provider  string // FI_PROVIDER's syntax
 	NoListen  bool
+	// SocketDir is where containers of one host find each other: see socketdir.go.
+	SocketDir  string
+	socketFile string // of a unix:// Address
 	// Rails are the local ends of the mrail provider, each [provider@]interface or
 	// [provider@]IP. Setting them selects it.
 	Rails []string
@@ -75,6 +79,7 @@ type Node struct {
 	extra    map[netip.Addr]net.Listener // the same port on further addresses
 	paths    []path
 	serving
+	fellBack sync.Once // warns of the first peer on this host that shm did not reach
 
 	opened chan struct{}   // closed once every provider listens
 	ctx    context.Context // ends at Close
@@ -145,7 +150,10 @@ func (cfg *Config) complete() error {
 	cfg.Insecure = cfg.Insecure || param.Insecure.Get()
 	cfg.Cleartext = cfg.Cleartext || param.Cleartext.Get()
 	// The user's file is there for every program, so it yields to a program's own choice.
-	var err error
+	err := cfg.chooseSocketFile()
+	if err != nil {
+		return err
+	}
 	cfg.keys, err = admit.FindKeys(cfg.Secret, !cfg.Insecure && cfg.TLS == nil)
 	return NameLimit(err)
 }
@@ -173,6 +181,9 @@ func (n *Node) open(at netip.AddrPort, providers []Provider) error {
 	}
 	if len(n.paths) == 0 {
 		return fmt.Errorf("%w: no provider of %q can serve %s (with TLS set, only one that encrypts may leave the host)", fault.Invalid, n.cfg.Provider, n.name)
+	}
+	if n.cfg.socketFile != "" && !slices.ContainsFunc(n.paths, isLocal) {
+		return errNoLocalProvider
 	}
 	n.servePort()
 	return nil

@@ -62,6 +62,7 @@ type Driver interface {
 // Target is what a Driver dials.
 type Target struct {
 	Addr  netip.AddrPort
+	File  string     // a socket file in place of Addr, for a Local provider
 	Host  string     // as the user wrote it, for checking a certificate
 	Hello link.Hello // the dialler's own, complete
 	// Answered is for admit.Config. It may be nil.

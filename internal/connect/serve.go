@@ -90,6 +90,7 @@ func (n *Node) handle(ctx context.Context, leave func(), c net.Conn, h Handler) 
 		conn, err = n.setUp(s, h)
 	}
 	if conn != nil {
+		n.explain(&s.Peer, s.Provider, nil)
 		n.deliver(conn, s.Peer)
 	}
 	if err == nil || n.listening.Err() != nil {
@@ -172,5 +173,6 @@ func (n *Node) AsDialler(to Target, provider string) admit.Config {
 }
 
 func (n *Node) asEither(hello link.Hello) admit.Config {
+	hello.Host = admit.ThisHost()
 	return admit.Config{Hello: hello, Instance: n.instance, Keys: n.cfg.keys, TLS: n.cfg.TLS, Insecure: n.cfg.Insecure, Cleartext: n.cfg.Cleartext}
 }

@@ -131,6 +131,7 @@ func (e *Endpoint) start(node *connect.Node, cfg engine.Config) {
 	cfg.Budget, cfg.EagerLimit = cmp.Or(cfg.Budget, param.Budget.Get()), int(param.EagerLimit.Get())
 	cfg.MaxPeers = node.Config().MaxPeers
 	cfg.StartTimer, cfg.OnDrop = e.engineTimer(), e.onDrop()
+	cfg.OnDetour = e.onDetour()
 	e.engine = engine.New(cfg)
 	d.regions.Serve(e.engine, func(r *engine.Region) {
 		e.shard.Lock()

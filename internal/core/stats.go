@@ -1,11 +1,17 @@
 package core
 
 import (
+	"context"
+	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/weft/weft/internal/engine"
 	"github.com/weft/weft/internal/link"
 	"github.com/weft/weft/internal/link/mrail"
+	"github.com/weft/weft/internal/link/rxd"
+	"github.com/weft/weft/internal/link/tcp"
+	"github.com/weft/weft/internal/link/xnet"
 )
 
 // Counts are running totals, as weft.Counts describes them.
@@ -50,6 +56,8 @@ type PeerStats struct {
 	RoundTrip time.Duration
 	Streams   int
 	Rails     []mrail.Stats
+	Ways      engine.Ways
+	Detours   []string
 }
 
 // pastStats is what an endpoint's connected peers do not account for.
@@ -91,6 +99,10 @@ func (p *Peer) stats() PeerStats {
 	if p.conn != nil {
 		health = p.conn.Health()
 	}
+	detours := p.inner.Detours()
+	if health.Detour != "" {
+		detours = append(detours, health.Detour)
+	}
 	return PeerStats{
 		Peer: p,
 		Counts: Counts{
@@ -99,8 +111,21 @@ func (p *Peer) stats() PeerStats {
 			Atomics: c.Atomics, CreditStalls: c.CreditStalls,
 			Retransmissions: health.Resent, Discarded: health.Discarded, Errors: p.errors,
 		},
-		Depths: p.inner.Depths(), RoundTrip: health.RoundTrip, Streams: health.Streams, Rails: mrail.Of(p.conn),
+		Depths: p.inner.Depths(), RoundTrip: health.RoundTrip, Streams: health.Streams, Rails: mrail.Of(p.conn), Ways: p.ways(), Detours: detours,
 	}
+}
+
+// OverSockets reports whether all the bytes of a provider go through sockets.
+func OverSockets(path string) bool {
+	return path == tcp.Name || path == rxd.Name || path == mrail.Name || path == xnet.Path
+}
+
+func (p *Peer) ways() engine.Ways {
+	w := p.inner.Ways()
+	if OverSockets(p.path) {
+		return engine.Ways{Socket: w.OneCopy + w.Staged}
+	}
+	return w
 }
 
 // retire keeps the totals of a peer whose connection has ended.
@@ -114,5 +139,21 @@ func (e *Endpoint) countError(p *engine.Peer) {
 	e.past.errors++
 	if peer := peerOf(p); peer != nil {
 		peer.errors++
+	}
+}
+
+// onDetour returns the engine's OnDetour, which logs each reason once for the endpoint.
+func (e *Endpoint) onDetour() func(*engine.Peer, string, bool) {
+	var logged []string
+	return func(p *engine.Peer, reason string, unforeseen bool) {
+		if slices.Contains(logged, reason) {
+			return
+		}
+		logged = append(logged, reason)
+		level := slog.LevelInfo
+		if unforeseen {
+			level = slog.LevelWarn
+		}
+		e.node.Config().Logger.Log(context.Background(), level, "took a slower way", "subsys", "ep_data", "peer", p.Name, "cause", reason)
 	}
 }

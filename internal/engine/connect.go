@@ -275,6 +275,7 @@ func (s *Session) adopt(data []byte) {
 	}
 	s.greeting.leave()
 	proved := s.hello.Identity
+	p.noteProvider(s.hello.Detour)
 	s.peer, s.dialler, s.hello = p, nil, nil
 	p.last, p.dialling, p.vacated = s, false, false
 	p.activate()
@@ -340,6 +341,7 @@ func (s *Session) abandon(err error) {
 	for r := range s.lent {
 		s.endLease(r)
 	}
+	s.dropBuffers()
 	for key := range s.mapped {
 		s.unmap(key)
 	}

@@ -204,7 +204,9 @@ func (s *Session) onMessage(frame []byte) error {
 	if err := s.debit(paid, n+wire.Overhead); err != nil {
 		return err
 	}
-	if s.state == open {
+	if s.state == open && h.Flags&wire.Borrowed != 0 {
+		err = s.onBorrowed(h, payload)
+	} else if s.state == open {
 		s.noteArrival(h.Flags, n)
 		q := s.engine.queue
 		switch op := q.take(s, s.peer, h, n); {
@@ -218,7 +220,7 @@ func (s *Session) onMessage(frame []byte) error {
 		}
 	}
 	s.settle(paid)
-	return nil
+	return err
 }
 
 func (s *Session) noteArrival(flags wire.Flags, n int64) {
@@ -265,6 +267,8 @@ func (m *Message) deliver(op *Op) {
 		op.Extend().Claimed = m
 		op.complete(nil)
 	case op.Buffer.Busy() && m.holdFor(op):
+	case m.buffer != nil:
+		m.receiveBuffer(op)
 	case m.rts != 0:
 		m.session.receiveRendezvous(m, op)
 	default:

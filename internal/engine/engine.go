@@ -79,6 +79,8 @@ type Config struct {
 	StartTimer func()
 	// OnDrop, if set, hears that messages of a lost peer were dropped. It runs as an Owner's methods do.
 	OnDrop func(p *Peer, dropped Dropped)
+	// OnDetour, if set, hears once for each peer of each reason for a slower way. It runs as OnDrop does.
+	OnDetour func(p *Peer, reason string, unforeseen bool)
 }
 
 // Hook watches operations. With one set, no operation takes a path without an Op.
@@ -150,6 +152,7 @@ type Engine struct {
 
 	startTimer func()
 	onDrop     func(*Peer, Dropped)
+	onDetour   func(*Peer, string, bool)
 	ticking    bool
 	awaited    []*Session // those that have revocable receives, or lately had
 
@@ -174,7 +177,7 @@ func New(cfg Config) *Engine {
 		queue: cfg.Queue, regions: cfg.Regions, driver: cfg.Driver, owner: cfg.Owner,
 		self: identity{cfg.ID, cfg.Context}, eagerLimit: cmp.Or(cfg.EagerLimit, link.MaxFrame),
 		revive: cfg.Revive, events: cfg.Events, denied: cfg.Denied, hook: cfg.Hook,
-		budget: newBudget(cmp.Or(cfg.Budget, DefaultBudget), cfg.PeerBudget), startTimer: cfg.StartTimer, onDrop: cfg.OnDrop,
+		budget: newBudget(cmp.Or(cfg.Budget, DefaultBudget), cfg.PeerBudget), startTimer: cfg.StartTimer, onDrop: cfg.OnDrop, onDetour: cfg.OnDetour,
 		sessions: make(map[identity]*Session), instances: make(map[link.ID]int), maxPeers: cfg.MaxPeers,
 	}
 }

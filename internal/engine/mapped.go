@@ -41,7 +41,14 @@ func (s *Session) mayAskForMap(key uint64) bool {
 	if s.acked >= s.maps.latest { // a Map comes before the answers to later requests
 		s.maps.asked = 0
 	}
-	return s.maps.asked < wire.MaxWantMap && s.mapped[key] == nil && mem.CanSpareMapping()
+	if s.maps.asked >= wire.MaxWantMap || s.mapped[key] != nil {
+		return false
+	}
+	if !mem.CanSpareMapping() {
+		s.noteDetour(mappingFailed)
+		return false
+	}
+	return true
 }
 
 // share lets the peer map r, where that gives it no more than frames would.
@@ -58,6 +65,9 @@ func (s *Session) share(r *Region) {
 }
 
 func (s *Session) onMap(c *wire.Control) error {
+	if c.Code == wire.SharedBuffer {
+		return s.onBufferMap(c.Words[0], int64(c.Words[2]))
+	}
 	if s.traits.RDMA {
 		return s.onLease(c)
 	}
@@ -68,10 +78,12 @@ func (s *Session) onMap(c *wire.Control) error {
 	s.unmap(m.key)
 	fd := s.sharer.TakeFile()
 	if fd < 0 {
+		s.noteDetour(mappingFailed)
 		return nil
 	}
 	segment, err := mem.MapSpareSegment(fd, int64(c.Words[2]), m.rights&RightWrite != 0)
 	if err != nil {
+		s.noteDetour(mappingFailed)
 		return nil //nolint:nilerr // the region is reached by frames
 	}
 	m.segment, m.original = *segment, m
@@ -82,6 +94,14 @@ func (s *Session) onMap(c *wire.Control) error {
 	return nil
 }
 
+func (s *Session) onUnmap(c *wire.Control) {
+	if c.Code == wire.SharedBuffer {
+		s.onBufferUnmap(c.Words[0])
+	} else {
+		s.unmap(c.Words[0])
+	}
+}
+
 func (s *Session) unmap(key uint64) {
 	delete(s.leases, key)
 	m := s.mapped[key]
@@ -89,7 +109,7 @@ func (s *Session) unmap(key uint64) {
 		return
 	}
 	for _, op := range s.copies.list() {
-		if op.state == copying && op.Key == key {
+		if op.state == copying && op.Kind != Recv && op.Key == key {
 			s.finish(op, refusal(wire.NoRegion, key, op.Address, op.Len))
 			s.retry = true
 		}
@@ -288,6 +308,9 @@ func (s *Session) checked(op *Op, segment *mem.Segment, err error) error {
 
 // copyMapped moves one piece of a large access to a mapped region.
 func (s *Session) copyMapped(op *Op) int64 {
+	if op.Kind == Recv {
+		return op.copyBuffer(quantum)
+	}
 	m := s.mapped[op.Key]
 	n := min(op.end-op.off, quantum)
 	bytes := m.segment.Bytes[int64(op.Address-m.base)+op.off:][:n]

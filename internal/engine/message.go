@@ -16,12 +16,13 @@ type Message struct {
 
 	bytes       []byte // the payload, or an RTS's remote key
 	session     *Session
-	rts         uint64 // an RTS's sequence number in its session; 0 if the payload is here
-	seq         uint64 // its sequence number in the Queue
-	receive     *Op    // the receive that its bytes are moving to
-	gone        error  // why the bytes of a claimed RTS will never come
-	kept        bool   // bytes is the room for an RTS's payload, which a gateway sends unasked
-	prefetching bool   // receive is the engine's own: see prefetch.go
+	rts         uint64      // an RTS's sequence number in its session; 0 if the payload is here
+	seq         uint64      // its sequence number in the Queue
+	receive     *Op         // the receive that its bytes are moving to
+	gone        error       // why the bytes of a claimed RTS will never come
+	kept        bool        // bytes is the room for an RTS's payload, which a gateway sends unasked
+	prefetching bool        // receive is the engine's own: see prefetch.go
+	buffer      *PeerBuffer // that its payload lies in: see borrow.go
 	places      [firstMasked]node[Message]
 	masked      *maskedPlace
 }
@@ -60,7 +61,7 @@ func (s *Session) newMessage(h wire.Header, length int64, seq uint64, bytes []by
 func (m *Message) account() account { return accountOf(m.Space.Class(), m.Flags) }
 
 func (m *Message) cost() int64 {
-	if m.rts != 0 && !m.kept {
+	if m.rts != 0 && !m.kept || m.buffer != nil {
 		return wire.Overhead
 	}
 	return m.Len + wire.Overhead
@@ -68,6 +69,10 @@ func (m *Message) cost() int64 {
 
 func (m *Message) free() {
 	m.cancelPrefetch()
+	if b := m.buffer; b != nil {
+		m.leaveBuffer()
+		b.Release()
+	}
 	s, paid, cost := m.session, m.account(), m.cost()
 	if m.rts != 0 {
 		s.inbound.delete(m.rts)

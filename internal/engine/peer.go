@@ -11,6 +11,8 @@ import (
 type Peer struct {
 	session  *Session // nil unless operations may start
 	hooked   bool
+	dialling bool
+	vacated  bool
 	gap      bool     // its messages were dropped, and no directed receive has been told
 	waiting  *flowSet // the Ops that have yet to leave
 	counts   Counts
@@ -20,9 +22,8 @@ type Peer struct {
 	receives list[Op] // the indexed ones that are directed at it
 	engine   *Engine
 	last     *Session // the one that is open or still closing
-	dialling bool
-	vacated  bool
 	active   node[Peer]
+	tally    *ways // nil until there is something to note
 
 	// Name is the address that the Peer was made for.
 	Name string

@@ -190,6 +190,9 @@ func (s *Session) await(op *Op) {
 
 // finish completes an operation that was started on s.
 func (s *Session) finish(op *Op, err error) {
+	if err == nil && op.Kind != Atomic {
+		s.countWay(op)
+	}
 	if s.pending.get(op.seq) == op {
 		s.pending.delete(op.seq)
 		if op.Kind != Send {
@@ -245,6 +248,10 @@ func (op *Op) Cancel(err error) {
 }
 
 func (s *Session) withdraw(op *Op, err error) {
+	if op.Kind == Recv { // its message has arrived whole, in a shared buffer
+		op.copyBuffer(op.end)
+		return
+	}
 	if (op.Kind == Write || op.Kind == Atomic) && (op.leased || s.pending.get(op.seq) == op) {
 		op.Flags |= InDoubt
 	}

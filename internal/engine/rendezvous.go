@@ -150,6 +150,7 @@ func (s *Session) pulled(op *Op, n int64) {
 		op.place.leave()
 		s.sendCTS(op)
 	} else if op.off == op.end {
+		s.countDirect(op.end)
 		s.finishRendezvous(op, nil)
 	}
 }

@@ -64,6 +64,7 @@ type Session struct {
 	mapped   map[uint64]*mapping // the peer's regions, by key
 	recent   mapping
 	maps     mapRequests
+	buffers  *sharedBuffers
 	shared   map[*Region]struct{} // ours that it has mapped
 	leases   map[uint64]*lease    // as mapped and shared, on an RDMA link
 	lent     map[*Region]*lending
@@ -298,7 +299,7 @@ func (s *Session) onControl(kind wire.Kind, frame []byte) error {
 	case wire.KindMap:
 		return s.onMap(&c)
 	case wire.KindUnmap:
-		s.unmap(word)
+		s.onUnmap(&c)
 	case wire.KindGoodbye:
 		s.completeUnsent(word) // its Goodbye may come before the link's news of them
 		return errGoodbye

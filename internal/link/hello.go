@@ -17,6 +17,11 @@ type Hello struct {
 	// Standing is what the receiver has found out about Name. It is not sent.
 	Standing Standing
 
+	// Host is the same for all processes under one kernel, or 0 if it is not known.
+	Host uint64
+	// Detour says why the Conn is not of a faster provider. It is not sent.
+	Detour string
+
 	// The rest is set by the dialler alone.
 
 	Purpose Purpose

@@ -63,6 +63,7 @@ type Health struct {
 	RoundTrip time.Duration // smoothed
 	Streams   int           // further connections that are open for bulk data
 	Fetched   uint64        // bytes that have come by them
+	Detour    string        // why the link does without a faster way that it has
 }
 
 // Stage is how far the bytes on a Conn have got.

@@ -28,6 +28,10 @@ func (s *Segment) Revoke() { s.flag.Store(1) }
 // Revoked reports whether the owner has revoked the segment.
 func (s *Segment) Revoked() bool { return s.flag.Load() != 0 }
 
+// Returns is the word in which the receiver of a shared buffer counts the times that it has given
+// it back. It has a cache line to itself.
+func (s *Segment) Returns() *atomic.Uint64 { return Word(s.mapping[64:]) }
+
 // Words returns Bytes, which start on a page, as integers.
 func (s *Segment) Words() []atomic.Uint64 {
 	return unsafe.Slice((*atomic.Uint64)(unsafe.Pointer(unsafe.SliceData(s.Bytes))), len(s.Bytes)/8)

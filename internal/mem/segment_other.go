@@ -6,7 +6,7 @@ import "errors"
 
 // NewSegment allocates size zeroed bytes, which on this system no peer can map.
 func NewSegment(size int, _ bool) (*Segment, error) {
-	const header = 64
+	const header = 128
 	return segmentOver(make([]byte, header+size), header, -1), nil
 }
 

@@ -41,6 +41,8 @@ var (
 		"Whether peers that prove a secret leave their traffic unencrypted, on a trusted network. Both must set it.")
 	Insecure = define("WEFT_INSECURE", boolean, false, "no",
 		"Whether an endpoint that is given no secret admits anyone who can reach it, and leaves the user's secret file unread.")
+	SocketDir = define("WEFT_SOCKET_DIR", text, "", "none",
+		"A directory that the containers of one host share, through which endpoints that listen beyond loopback reach each other by shm.")
 	Launcher = define("WEFT_LAUNCHER", text, "", "the innermost",
 		"The launcher whose variables Join reads, such as slurm. With none, the process is a job of one rank whatever started it.")
 	JobID = define("WEFT_JOB_ID", text, "", "the launcher's",

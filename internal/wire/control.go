@@ -42,6 +42,10 @@ const (
 	Expected  = 1 // a receive was waiting for the message
 )
 
+// SharedBuffer is the code of a Map or an Unmap that is about a shared buffer, whose number is
+// in place of the key.
+const SharedBuffer = 0x80
+
 var words = [...]uint8{
 	KindReply: 1, KindCTS: 3, KindFIN: 1, KindWithdraw: 1, KindAck: 1, KindCredit: 1,
 	KindCreditRequest: 1, KindCreditReturn: 1, KindMap: 3, KindUnmap: 1, KindWelcome: 1, KindOffer: 1, KindPulled: 1,

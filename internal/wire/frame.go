@@ -64,6 +64,7 @@ const (
 	WantMap                       // an access asks for a mapping of its region
 
 	Deferred = Fetching    // an RTS is for a message that would have been eager, had its sender not been throttled
+	Borrowed = Pullable    // a message lies in a shared buffer, which its payload names
 	Listed   = Speculative // a write or a read has a list of ranges as its payload
 	Bulk     = WantAck     // a listed write is part of a job that would only flush its target's caches
 )

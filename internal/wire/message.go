@@ -97,3 +97,25 @@ func (a *RTS) Parse(frame []byte) error {
 	}
 	return nil
 }
+
+// MaxBuffers bounds the shared buffers that one side offers. They are numbered from 0.
+const MaxBuffers = 64
+
+// BufferNameSize is the length of a Borrowed message's payload: the buffer's number, and the
+// message's length.
+const BufferNameSize = 16
+
+// PutBufferName writes that payload.
+func PutBufferName(payload []byte, number int, n int64) {
+	le.PutUint64(payload, uint64(number))
+	le.PutUint64(payload[8:], uint64(n))
+}
+
+// ParseBufferName reads it, and reports whether it is well formed.
+func ParseBufferName(payload []byte) (number int, n int64, ok bool) {
+	if len(payload) != BufferNameSize {
+		return 0, 0, false
+	}
+	word, n := le.Uint64(payload), int64(le.Uint64(payload[8:]))
+	return int(word), n, word < MaxBuffers && n >= 0
+}

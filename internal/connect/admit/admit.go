@@ -160,7 +160,7 @@ func (h *handshake) introduce() error {
 		return err
 	}
 	peer, err := h.receiveHello()
-	h.Peer = link.Hello{ID: peer.ID, Name: peer.Name}
+	h.Peer = link.Hello{ID: peer.ID, Name: peer.Name, Host: peer.Host}
 	h.Provider, h.Extra = h.cfg.Provider, h.cfg.Extra
 	return err
 }
@@ -175,7 +175,7 @@ func (h *handshake) welcome() error {
 	if err != nil {
 		return h.refuse(err)
 	}
-	return h.sendHello(greeting{Hello: link.Hello{ID: h.cfg.Hello.ID, Name: h.cfg.Hello.Name}})
+	return h.sendHello(greeting{Hello: link.Hello{ID: h.cfg.Hello.ID, Name: h.cfg.Hello.Name, Host: h.cfg.Hello.Host}})
 }
 
 var purposes = [...]string{

@@ -106,7 +106,7 @@ type greeting struct {
 }
 
 const (
-	greetingFixed = len(link.ID{}) + 1 + 2 + 2
+	greetingFixed = len(link.ID{}) + 1 + 2 + 2 + 8
 	maxProvider   = 64
 )
 
@@ -136,6 +136,7 @@ func (g *greeting) encode() ([]byte, error) {
 	b := append(g.ID[:], byte(g.Purpose))
 	b = binary.LittleEndian.AppendUint16(b, g.From)
 	b = binary.LittleEndian.AppendUint16(b, g.To)
+	b = binary.LittleEndian.AppendUint64(b, g.Host)
 	for _, field := range [][]byte{[]byte(g.Name), g.Data, []byte(g.provider), g.extra} {
 		b = binary.LittleEndian.AppendUint16(b, uint16(len(field)))
 		b = append(b, field...)
@@ -151,7 +152,7 @@ func decodeGreeting(b []byte) (greeting, error) {
 	var g greeting
 	b = b[copy(g.ID[:], b):]
 	g.Purpose, g.From, g.To = link.Purpose(b[0]), binary.LittleEndian.Uint16(b[1:]), binary.LittleEndian.Uint16(b[3:])
-	b = b[5:]
+	g.Host, b = binary.LittleEndian.Uint64(b[5:]), b[13:]
 	var fields [4][]byte
 	for i := range fields {
 		if len(b) < 2 || len(b)-2 < int(binary.LittleEndian.Uint16(b)) {

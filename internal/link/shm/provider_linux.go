@@ -51,10 +51,8 @@ func openDriver(n *connect.Node) (connect.Driver, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", connect.ErrUnsuited, err)
 	}
-	n.Serve(listener, connect.Handler{Admit: d.admit, Describe: processOf, SetUp: func(ctx context.Context, s *admit.Session) (link.Conn, error) {
-		return establish(ctx, s.Conn.(*net.UnixConn), false)
-	}})
-	return d, nil
+	n.Serve(listener, connect.Handler{Admit: d.admit, Describe: processOf, SetUp: setUp})
+	return d, d.serveFile()
 }
 
 func (d *driver) admit(ctx context.Context, c net.Conn) (*admit.Session, error) {
@@ -79,20 +77,36 @@ func turnAway(ctx context.Context, c *net.UnixConn, why error) error {
 	return why
 }
 
-func (d *driver) Dial(ctx context.Context, to connect.Target) (link.Conn, link.Hello, error) {
-	c, err := dialLocal(to.Addr)
+// dialOwn connects to a node of this user's, in this network namespace.
+func (d *driver) dialOwn(at netip.AddrPort, last bool) (*net.UnixConn, error) {
+	c, err := dialLocal(at)
 	if err != nil {
-		return nil, link.Hello{}, err
+		return nil, err
 	}
 	if err := sameUser(c); err != nil {
-		if !d.node.HasFallback() {
+		if last {
 			_, _ = c.Write([]byte{0}) // see turnAway
 		}
 		c.Close()
-		return nil, link.Hello{}, fmt.Errorf("%w: %w", connect.ErrUnsuited, err)
+		return nil, fmt.Errorf("%w: %w", connect.ErrUnsuited, err)
 	}
-	cfg := d.node.AsDialler(to, providerName)
-	cfg.Local = true
+	return c, nil
+}
+
+func (d *driver) Dial(ctx context.Context, to connect.Target) (link.Conn, link.Hello, error) {
+	cfg, files := d.node.AsDialler(to, providerName), d.filesOf(to)
+	var c *net.UnixConn
+	err := connect.ErrAbsent
+	if to.File == "" {
+		c, err = d.dialOwn(to.Addr, files == nil && !d.node.HasFallback())
+		cfg.Local = err == nil
+	}
+	if files != nil && (errors.Is(err, connect.ErrAbsent) || errors.Is(err, connect.ErrUnsuited)) {
+		c, err = dialFile(files)
+	}
+	if err != nil {
+		return nil, link.Hello{}, err
+	}
 	s, err := admit.Dial(ctx, c, cfg)
 	if err != nil {
 		return nil, link.Hello{}, err
@@ -122,7 +136,7 @@ func dialLocal(at netip.AddrPort) (*net.UnixConn, error) {
 				return nil, err
 			}
 			if !local {
-				return nil, fmt.Errorf("%w: it is on another host", connect.ErrUnsuited)
+				return nil, fmt.Errorf("%w: it is on another host, or in another network namespace", connect.ErrUnsuited)
 			}
 		}
 		if ip.Is4() && at.Addr().Is6() {
@@ -159,6 +173,6 @@ func sameUser(c *net.UnixConn) error {
 	if uid == link.NoUser {
 		whose = "this user namespace does not tell whose the other is"
 	}
-	return fmt.Errorf("%w: shared memory joins one user's processes, and %s: others connect over tcp, "+
+	return fmt.Errorf("%w: shared memory joins one user's processes, and %s: others connect over tcp or through a SocketDir, "+
 		"with the same secret (WEFT_SECRET or WEFT_SECRET_FILE) or WEFT_INSECURE=1 at both ends", fault.Auth, whose)
 }

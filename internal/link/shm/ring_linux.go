@@ -245,7 +245,13 @@ func (c *conn) deliverLong(r link.Receiver, s *slot, n, kind int) error {
 	return err
 }
 
-func (*conn) Health() link.Health { return link.Health{} }
+func (c *conn) Health() link.Health {
+	if c.pid != 0 {
+		return link.Health{}
+	}
+	return link.Health{Detour: "large messages from the peer are copied twice, through the ring: it is in another PID namespace, " +
+		"or process_vm_readv is forbidden (another user, kernel.yama.ptrace_scope, seccomp)"}
+}
 
 // Reached is always true: the peer's mapping keeps the ring alive.
 func (*conn) Reached(link.Stage) bool { return true }

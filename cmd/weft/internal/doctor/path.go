@@ -5,11 +5,10 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
-	"strings"
-	"sync"
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/internal/connect"
+	"github.com/weft/weft/internal/core"
 	"github.com/weft/weft/internal/param"
 )
 
@@ -20,8 +19,7 @@ func Trace(ctx context.Context, address string, secret []byte) ([]Finding, error
 	if err := connect.CheckAddress(address); err != nil {
 		return nil, err
 	}
-	var heard reasons
-	ep, err := weft.Open(weft.Config{NoListen: true, Secret: secret, Logger: slog.New(&heard), Hooks: "none"})
+	ep, err := weft.Open(weft.Config{NoListen: true, Secret: secret, Logger: slog.New(slog.DiscardHandler), Hooks: "none"})
 	if err != nil {
 		return nil, err
 	}
@@ -34,10 +32,14 @@ func Trace(ctx context.Context, address string, secret []byte) ([]Finding, error
 		return []Finding{found(topic, "%v", err).
 			but(Fail, "check that it runs, listens beyond loopback, shares a provider with this end, and that no firewall drops its TCP port")}, nil
 	}
-	all := []Finding{found(topic, "%s is reached by %s", address, peer.Path())}
-	if why := heard.all(); why != "" {
+	all := []Finding{found(topic, "%s is reached by %s", address, peer.Path()), found(topic, "%s", waysOf(peer.Path()))}
+	for _, why := range peer.Stats().Detours {
+		if peer.Path() == "shm" {
+			all = append(all, found(topic, "%s", why).but(Note, "share a PID namespace and a user, or use Alloc and borrowed buffers, which need neither"))
+			continue
+		}
 		all = append(all, found(topic, "passed over %s", why).
-			but(Note, "shm needs one host, one network namespace and one user; any provider needs both ends to have it"))
+			but(Note, "shm needs one host, and one network namespace and one user or else a shared "+param.SocketDir.Name()+"; any provider needs both ends to have it"))
 	}
 	chosen, _ := connect.Select(param.Provider.Get())
 	for _, p := range connect.Providers() {
@@ -51,29 +53,15 @@ func Trace(ctx context.Context, address string, secret []byte) ([]Finding, error
 	return all, nil
 }
 
-// reasons is a log that keeps why providers were passed over.
-type reasons struct {
-	mu   sync.Mutex
-	kept []string
-}
-
-func (*reasons) Enabled(_ context.Context, l slog.Level) bool { return l >= slog.LevelInfo }
-func (r *reasons) WithAttrs([]slog.Attr) slog.Handler         { return r }
-func (r *reasons) WithGroup(string) slog.Handler              { return r }
-
-func (r *reasons) Handle(_ context.Context, record slog.Record) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for a := range record.Attrs {
-		if a.Key == "why" {
-			r.kept = append(r.kept, a.Value.String())
-		}
+// waysOf says how bytes move on a provider, in the words of weft.Ways.
+func waysOf(provider string) string {
+	switch {
+	case core.OverSockets(provider):
+		return "its bytes move through a socket"
+	case provider == "shm":
+		return "regions from Alloc and borrowed buffers are mapped, large messages take one copy where that is allowed and faster, and the rest is staged in a ring"
+	case provider == "verbs":
+		return "large transfers take one copy, by the adapter, and the rest is staged in bounce buffers"
 	}
-	return nil
-}
-
-func (r *reasons) all() string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return strings.Join(r.kept, "; ")
+	return "its bytes are staged in bounce buffers"
 }

@@ -1,0 +1,91 @@
+package weft
+
+import (
+	"context"
+	"errors"
+
+	"github.com/weft/weft/internal/core"
+)
+
+// Buffer is a message's memory, which Weft lends to the program. Between processes on one host it
+// is shared, and a send hands it over with no copy, so the latency does not grow with its size.
+// Elsewhere it is private memory, and is copied as any message is. One goroutine at a time may
+// use it, until it is sent or released.
+type Buffer struct {
+	core core.Buffer
+	held bool
+}
+
+// maxBorrow is more than any host has, and keeps sizes from overflowing.
+const maxBorrow = 1 << 40
+
+// Borrow returns a buffer of size bytes to fill and send to p. It holds old bytes, perhaps of
+// other peers' messages, so fill all that is sent.
+//
+// A peer has at most 64 shared buffers, of 256 MiB together or one that is larger, and keeps them
+// until it is closed or lost. While it holds them all, further buffers are private.
+func (p *Peer) Borrow(size int) (*Buffer, error) {
+	// Small enough to inline, so that a Buffer that stays local is not allocated.
+	b := new(Buffer)
+	return b.borrow(p, size)
+}
+
+func (b *Buffer) borrow(p *Peer, size int) (*Buffer, error) {
+	if size < 0 || int64(size) > maxBorrow {
+		return nil, failure("borrow", p, invalid("the size is %d, and must be from 0 to 1 TiB", size))
+	}
+	if err := p.core().Borrow(&b.core, size); err != nil {
+		return nil, failure("borrow", p, err)
+	}
+	b.held = true
+	return b, nil
+}
+
+// Bytes returns the memory, which is invalid once b has been sent or released. A peer that
+// breaks that rule can change a buffer that was received from it, so copy what must be checked.
+func (b *Buffer) Bytes() []byte { return b.core.Bytes }
+
+// Truncate keeps at most the first n bytes of b.
+func (b *Buffer) Truncate(n int) { b.core.Bytes = b.core.Bytes[:max(0, min(n, len(b.core.Bytes)))] }
+
+// Release gives b back, unless it has been sent or released. A buffer that is only forgotten
+// stays in use.
+func (b *Buffer) Release() {
+	b.core.Release()
+	b.held = false
+}
+
+// SendBuffer is [Peer.Send] for a buffer, which is no longer the caller's unless the send fails.
+// Any receive can take the message. A buffer that was received, or borrowed for another peer, is
+// copied, and so is one that cannot leave at once; the call may then wait as Send does.
+func (p *Peer) SendBuffer(ctx context.Context, tag Tag, b *Buffer) error {
+	err := ctx.Err()
+	if b == nil || !b.held {
+		err = invalid("the buffer has been sent or released")
+	}
+	if err == nil {
+		err = p.core().SendBuffer(ctx, uint64(tag), &b.core)
+		b.held = err != nil
+	}
+	return failure("send", p, err)
+}
+
+// RecvBuffer receives the next message that m accepts, however it was sent, in a buffer that the
+// caller must release. limit bounds the memory that a sender can make it take: of a longer message
+// it returns the start, with [ErrTruncated]. After any other error there is no buffer. A buffer
+// stays valid after its peer is lost or its endpoint closed.
+func (e *Endpoint) RecvBuffer(ctx context.Context, m Match, limit int) (*Buffer, Status, error) {
+	if err := e.check(ctx, m.From); err != nil {
+		return nil, Status{}, failure("recv", m.From, err)
+	}
+	if limit < 0 {
+		return nil, Status{}, failure("recv", m.From, invalid("the limit is %d, and cannot be negative", limit))
+	}
+	b := &Buffer{held: true}
+	status, err := received("recv", e.core().RecvBuffer(ctx, m.From.core(), uint64(m.Tag), uint64(m.Ignore), limit, &b.core))
+	if err != nil && !errors.Is(err, ErrTruncated) {
+		b.Release()
+		return nil, status, err
+	}
+	return b, status, err
+}

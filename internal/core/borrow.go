@@ -1,0 +1,144 @@
+package core
+
+import (
+	"context"
+	"math/bits"
+	"sync"
+
+	"github.com/weft/weft/internal/engine"
+	"github.com/weft/weft/internal/mem"
+)
+
+// Buffer is a message's memory that Weft lends to the program. It is shared with a peer on
+// this host, or else private. The zero value is empty.
+type Buffer struct {
+	Bytes []byte
+
+	shard   *shard // of a shared one
+	own     *engine.OwnBuffer
+	peers   *engine.PeerBuffer
+	private *[]byte
+}
+
+// minShared is the shortest buffer that is shared. A shorter message is as quick to copy, and
+// would use up the peer's shared buffers.
+const minShared = 2 << 10
+
+// privateBuffers recycles memory by its size, which is a power of two.
+var privateBuffers [64]sync.Pool
+
+func sizeClass(n int) int { return bits.Len(uint(max(n, 64) - 1)) }
+
+func (b *Buffer) usePrivate(n int) {
+	const longestKept = 64 << 20 // rounding a longer one up would waste too much
+	if n > longestKept {
+		b.Bytes = make([]byte, n)
+		return
+	}
+	b.private, _ = privateBuffers[sizeClass(n)].Get().(*[]byte)
+	if b.private == nil {
+		b.private = new(make([]byte, 1<<sizeClass(n)))
+	}
+	b.Bytes = (*b.private)[:n:n]
+}
+
+// Borrow makes b a buffer of n bytes, to be sent to p.
+func (p *Peer) Borrow(b *Buffer, n int) error {
+	s, size, room := p.endpoint.shard, 1<<sizeClass(n), false
+	s.Lock()
+	err := p.inner.Err()
+	if n >= minShared && p.inner.SharesBuffers() {
+		b.own, room = p.inner.Borrow(n, size)
+	}
+	s.Unlock()
+	if err != nil {
+		return err
+	}
+	if b.own == nil && room && mem.CanSpareMapping() {
+		if segment, err := mem.NewSegment(size, true); err == nil { // or private memory will do
+			s.Lock()
+			b.own = p.inner.AddBuffer(segment)
+			s.Unlock()
+		}
+	}
+	if b.own == nil {
+		b.usePrivate(n)
+	} else {
+		b.shard, b.Bytes = s, b.own.Bytes()[:n:n]
+	}
+	return nil
+}
+
+// SendBuffer sends b's bytes, with no copy if b was borrowed for p. Unless it fails, b is then empty.
+func (p *Peer) SendBuffer(ctx context.Context, tag uint64, b *Buffer) error {
+	if s := p.endpoint.shard; b.own != nil && b.shard == s {
+		s.Lock()
+		sent := p.inner.TryHandOver(b.own, tag, len(b.Bytes))
+		s.Unlock()
+		if sent {
+			*b = Buffer{}
+			return nil
+		}
+	}
+	err := p.Send(ctx, tag, b.Bytes)
+	if err == nil {
+		b.Release()
+	}
+	return err
+}
+
+// RecvBuffer makes b the next message that such a receive would take, or its first limit bytes.
+func (e *Endpoint) RecvBuffer(ctx context.Context, from *Peer, tag, ignore uint64, limit int, b *Buffer) Result {
+	var m Message
+	e.shard.Lock()
+	r := e.spareRequest()
+	op := r.newOp(Recv, from)
+	op.Tag, op.Ignore, op.Flags = tag, ignore, engine.Peek
+	e.queue.Post(op)
+	r.wait(ctx)
+	result := resultOf(op)
+	if op.Err == nil && op.Len <= int64(limit) {
+		b.peers = op.Claimed.TakeBuffer()
+	}
+	if b.peers != nil {
+		b.shard, b.Bytes = e.shard, b.peers.Bytes()[:op.Len:op.Len]
+	} else if op.Err == nil {
+		m.from, m.claimed = result.Peer, op.Claimed
+	}
+	r.recycle()
+	e.shard.Unlock()
+	if m.claimed != nil {
+		return m.recvPrivate(ctx, b, int(min(result.Len, int64(limit))))
+	}
+	return result
+}
+
+// recvPrivate receives m into n bytes of private memory. If ctx ends first, m goes back to its queue.
+func (m *Message) recvPrivate(ctx context.Context, b *Buffer, n int) Result {
+	b.usePrivate(n)
+	result := m.Recv(ctx, mem.Buffer{Bytes: b.Bytes})
+	if m.claimed != nil {
+		s := m.from.endpoint.shard
+		s.Lock()
+		m.claimed.Unclaim()
+		s.Unlock()
+	}
+	return result
+}
+
+// Release gives b's memory back, and leaves it empty.
+func (b *Buffer) Release() {
+	switch {
+	case b.private != nil:
+		privateBuffers[sizeClass(len(*b.private))].Put(b.private)
+	case b.shard != nil:
+		b.shard.Lock()
+		if b.own != nil {
+			b.own.Release()
+		} else {
+			b.peers.Release()
+		}
+		b.shard.Unlock()
+	}
+	*b = Buffer{}
+}
