@@ -89,11 +89,13 @@ type Endpoint core.Endpoint
 func (e *Endpoint) core() *core.Endpoint { return (*core.Endpoint)(e) }
 
 // Open starts an endpoint.
-func Open(cfg Config) (*Endpoint, error) {
+func Open(cfg Config) (*Endpoint, error) { return cfg.open(false) }
+
+func (cfg Config) open(oneShard bool) (*Endpoint, error) {
 	if err := cfg.check(); err != nil {
 		return nil, failure("open", nil, err)
 	}
-	e, err := core.Open(core.Config{Budget: cfg.Budget, PeerBudget: cfg.PeerBudget, Hooks: cfg.Hooks, Connect: connect.Config{
+	e, err := core.Open(core.Config{Budget: cfg.Budget, PeerBudget: cfg.PeerBudget, Hooks: cfg.Hooks, OneShard: oneShard, Connect: connect.Config{
 		Address: cfg.Address, Advertise: cfg.Advertise, NoListen: cfg.NoListen, Provider: cfg.Provider, Rails: cfg.Rails, SocketDir: cfg.SocketDir,
 		Secret: cfg.Secret, Cleartext: cfg.Cleartext, TLS: cfg.TLS, Insecure: cfg.Insecure, Admit: cfg.admit(),
 		PeerTimeout: cfg.PeerTimeout, Logger: cfg.Logger, Libfabric: cfg.Libfabric, MaxPeers: cfg.MaxPeers,

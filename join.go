@@ -98,6 +98,6 @@ func (cfg *Config) openRank(host, port string, secret []byte) (*core.Endpoint, e
 	if len(cfg.Secret) == 0 {
 		cfg.Secret = secret
 	}
-	e, err := Open(*cfg)
+	e, err := cfg.open(true)
 	return e.core(), err
 }

@@ -1,7 +1,9 @@
 package core
 
 import (
+	"cmp"
 	"context"
+	"iter"
 	"slices"
 	"sync/atomic"
 
@@ -48,8 +50,32 @@ type helpable interface {
 // watcher is one goroutine's wait for any of some Asyncs.
 type watcher struct {
 	waiter progress.Waiter
-	signal chan struct{} // takes the waiter's place if they are on several shards
 	busy   bool
+	signal chan struct{} // takes the waiter's place if they are of several endpoints
+
+	// If they are in several shards of one endpoint, the others deliver the wake.
+	home   *shard
+	parcel engine.Parcel
+	sent   atomic.Bool
+}
+
+// Arrive is that of the parcel.
+func (w *watcher) Arrive() { w.home.Duty.Wake(&w.waiter) }
+
+// wake runs under the lock of s.
+func (w *watcher) wake(s *shard) {
+	switch {
+	case w.signal != nil:
+		select {
+		case w.signal <- struct{}{}:
+		default:
+		}
+	case w.home == nil || w.home == s:
+		s.Duty.Wake(&w.waiter)
+	case !w.sent.Swap(true):
+		w.parcel.Contents = w
+		w.home.Deliver(&w.parcel, s)
+	}
 }
 
 func (a *Async) begin(s *shard, w work, total int64) { a.shard, a.work, a.total = s, w, total }
@@ -63,14 +89,7 @@ func (a *Async) end(result Result) {
 	a.result, a.work = result, nil
 	a.ended.Store(true)
 	for _, w := range a.watchers {
-		if w.signal == nil {
-			a.shard.Duty.Wake(&w.waiter)
-			continue
-		}
-		select {
-		case w.signal <- struct{}{}:
-		default:
-		}
+		w.wake(a.shard)
 	}
 	if a.done != nil {
 		close(a.done)
@@ -210,68 +229,71 @@ func WaitAny(ctx context.Context, n int, at func(int) *Async) (int, error) {
 	}
 	for {
 		var s *shard
-		spread := false
+		related := true
 		for i, a := range each {
 			if a.ended.Load() {
 				return i, nil
 			}
-			spread = spread || s != nil && s != a.shard
-			s = a.shard
+			related = related && (s == nil || s == a.shard || s.spread != nil && s.spread == a.shard.spread)
+			s = cmp.Or(s, a.shard)
 		}
-		var err error
-		if spread {
-			err = awaitSpread(ctx, each)
-		} else {
-			err = s.awaitAny(ctx, each)
+		w := &watcher{home: s}
+		if !related {
+			w.signal = make(chan struct{}, 1)
 		}
-		if err != nil {
+		if err := w.awaitAny(ctx, each); err != nil {
 			return -1, err
 		}
 	}
 }
 
-// awaitAny polls for Asyncs that are all of this shard. It takes the lock.
-func (s *shard) awaitAny(ctx context.Context, each func(func(int, *Async) bool)) (err error) {
-	s.Lock()
-	defer s.Unlock()
-	w, ended := new(watcher), false
-	for _, a := range each {
+// awaitAny polls the Asyncs' endpoint. If they are of several, it sleeps while the progress
+// goroutines do. It needs no lock.
+func (w *watcher) awaitAny(ctx context.Context, each iter.Seq2[int, *Async]) (err error) {
+	ended := false
+	underLocks(each, func(a *Async) {
 		a.watch(w)
 		ended = ended || a.ended.Load()
-	}
-	if !ended {
-		err = s.wait(ctx, &w.waiter)
-	}
-	for _, a := range each {
-		a.unwatch(w)
-	}
-	return err
-}
-
-// awaitSpread sleeps while the progress goroutines of several shards poll. It needs no lock.
-func awaitSpread(ctx context.Context, each func(func(int, *Async) bool)) (err error) {
-	w, ended := &watcher{signal: make(chan struct{}, 1)}, false
-	for _, a := range each {
-		a.shard.Lock()
-		a.watch(w)
-		a.shard.addExternal(1)
-		ended = ended || a.ended.Load()
-		a.shard.Unlock()
-	}
-	if !ended {
+		if w.signal != nil {
+			a.shard.addExternal(1)
+		}
+	})
+	switch {
+	case ended:
+	case w.signal == nil:
+		w.home.Lock()
+		err = w.home.wait(ctx, &w.waiter)
+		w.home.Unlock()
+	default:
 		select {
 		case <-w.signal:
 		case <-ctx.Done():
 			err = ctx.Err()
 		}
 	}
-	for _, a := range each {
-		a.shard.Lock()
+	underLocks(each, func(a *Async) {
 		a.unwatch(w)
-		a.shard.addExternal(-1)
-		a.shard.Unlock()
-	}
+		if w.signal != nil {
+			a.shard.addExternal(-1)
+		}
+	})
 	return err
+}
+
+// underLocks calls f for each Async, under the lock of its shard. The caller holds none.
+func underLocks(each iter.Seq2[int, *Async], f func(*Async)) {
+	var held *shard
+	for _, a := range each {
+		if a.shard != held {
+			if held != nil {
+				held.Unlock()
+			}
+			held = a.shard
+			held.Lock()
+		}
+		f(a)
+	}
+	held.Unlock()
 }
 
 // hurryFrom is the length from which a transfer is worth waking the progress goroutine for.
@@ -290,7 +312,7 @@ func (a *Async) leave() {
 
 // Start starts one transfer as a.
 func (e *Endpoint) Start(a *Async, t Transfer) {
-	e.shard.Lock()
+	e = e.lockFor(t.Peer)
 	defer e.shard.Unlock()
 	e.startOp(a, t.fill(e.pool.Get()))
 }
@@ -314,7 +336,7 @@ func (e *Endpoint) startOp(a *Async, op *engine.Op) {
 	a.endpoint, a.op, op.Sink = e, op, (*oneTransfer)(a)
 	if op.Kind == Recv {
 		a.begin(e.shard, (*oneTransfer)(a), 0) // its length is not known yet
-		e.queue.Post(op)
+		e.postReceive(op)
 	} else {
 		a.begin(e.shard, (*oneTransfer)(a), op.Buffer.Len())
 		op.Peer.Post(op)
@@ -341,6 +363,7 @@ func (t *oneTransfer) Complete(op *engine.Op) {
 	}
 	if op.Kind == Recv {
 		t.total = op.Len
+		t.endpoint.foundIn(peerOf(op.Peer))
 	}
 	if m := t.message; m != nil {
 		m.claimed = op.Claimed

@@ -27,9 +27,7 @@ func (e *Endpoint) spareRequest() *Request {
 // finish posts the one operation of a blocking call, waits for it, and releases the lock.
 func (r *Request) finish(ctx context.Context, op *engine.Op) Result {
 	s, peer := r.endpoint.shard, op.Peer
-	s.SetMore(true)
-	r.post(op)
-	s.SetMore(false)
+	r.postMore(op)
 	if peer != nil && s.Unflushed() {
 		s.flushTogether(peer)
 	}
@@ -42,7 +40,7 @@ func (r *Request) finish(ctx context.Context, op *engine.Op) Result {
 
 // Do carries out one transfer.
 func (e *Endpoint) Do(ctx context.Context, t Transfer) Result {
-	e.shard.Lock()
+	e = e.lockFor(t.Peer)
 	r := e.spareRequest()
 	op := r.add(&t)
 	op.Unordered = true
@@ -66,12 +64,18 @@ func (p *Peer) Send(ctx context.Context, tag uint64, data []byte) error {
 // Recv is Do for a receive into host memory. It returns the fields of a Result,
 // which would not stay in registers: that costs a fifth of a round trip.
 func (e *Endpoint) Recv(ctx context.Context, from *Peer, tag, ignore uint64, buf []byte) (*Peer, uint64, int64, error) {
-	e.shard.Lock()
+	e = e.lockFor(from)
 	r := e.spareRequest()
 	op := r.newOp(Recv, from)
 	op.Tag, op.Ignore, op.Buffer.Bytes, op.Unordered = tag, ignore, buf, true
-	e.queue.Post(op)
-	r.wait(ctx)
+	if e.shard.spreadOut && from == nil {
+		e.postReceive(op)
+		r.wait(ctx)
+		e.foundIn(peerOf(op.Peer))
+	} else {
+		e.queue.Post(op)
+		r.wait(ctx)
+	}
 	from, tag, n, err := peerOf(op.Peer), op.Tag, op.Len, op.Err
 	// An answer may be waiting to be sent, so freeing op is left to the next call.
 	op.Buffer.Bytes, op.Peer = nil, nil

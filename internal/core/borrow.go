@@ -90,23 +90,17 @@ func (p *Peer) SendBuffer(ctx context.Context, tag uint64, b *Buffer) error {
 // RecvBuffer makes b the next message that such a receive would take, or its first limit bytes.
 func (e *Endpoint) RecvBuffer(ctx context.Context, from *Peer, tag, ignore uint64, limit int, b *Buffer) Result {
 	var m Message
-	e.shard.Lock()
-	r := e.spareRequest()
-	op := r.newOp(Recv, from)
-	op.Tag, op.Ignore, op.Flags = tag, ignore, engine.Peek
-	e.queue.Post(op)
-	r.wait(ctx)
-	result := resultOf(op)
-	if op.Err == nil && op.Len <= int64(limit) {
-		b.peers = op.Claimed.TakeBuffer()
+	result := e.Probe(ctx, from, tag, ignore, &m)
+	if result.Err == nil && result.Len <= int64(limit) {
+		s := m.from.endpoint.shard
+		s.Lock()
+		b.peers = m.claimed.TakeBuffer()
+		s.Unlock()
+		if b.peers != nil {
+			b.shard, b.Bytes = s, b.peers.Bytes()[:result.Len:result.Len]
+			return result
+		}
 	}
-	if b.peers != nil {
-		b.shard, b.Bytes = e.shard, b.peers.Bytes()[:op.Len:op.Len]
-	} else if op.Err == nil {
-		m.from, m.claimed = result.Peer, op.Claimed
-	}
-	r.recycle()
-	e.shard.Unlock()
 	if m.claimed != nil {
 		return m.recvPrivate(ctx, b, int(min(result.Len, int64(limit))))
 	}

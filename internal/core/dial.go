@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"sync/atomic"
 	"time"
 
 	"github.com/weft/weft/internal/connect"
@@ -43,6 +44,9 @@ func (o *owner) Dial(p *engine.Peer, again error) {
 	attempt, claimed := d.attempts, e.claimant(p.Name, p.Context) != nil
 	d.attempts++
 	d.claimed = claimed
+	if e.peers.carried == p {
+		return
+	}
 	go func() {
 		var a arrival
 		err := d.backOff(attempt, again, e.peerTimeout())
@@ -52,10 +56,58 @@ func (o *owner) Dial(p *engine.Peer, again error) {
 		if err == nil {
 			a.conn, a.hello, err = e.reach(p, d)
 		}
-		if !e.shard.Post(func() { e.dialled(p, d, a, err) }) && err == nil {
-			a.conn.Close()
+		switch {
+		case err != nil:
+			e.shard.Post(func() { e.dialled(p, d, a, err) })
+		case e.spread == nil:
+			a.post(e.shard, func(a arrival) { e.dialled(p, d, a, nil) })
+		default:
+			place := e.spread.place(a)
+			a.post(e.shard, func(a arrival) { e.dialledFor(place, p, d, a) })
 		}
 	}()
+}
+
+// A dial starts before the instance is known, so it may end with a connection that belongs in
+// another shard. The dial then fails with a redirection, and a caller of Connect, which is
+// the only thing that waits on it, carries the connection there.
+type redirection struct {
+	to      *Endpoint
+	arrival arrival
+	taken   atomic.Bool
+}
+
+func (*redirection) Error() string { return "the peer belongs in another shard" }
+
+// dialledFor is dialled for a connection that has been placed.
+func (e *Endpoint) dialledFor(place *Endpoint, p *engine.Peer, d *dial, a arrival) {
+	if place != e && e.peers.dials[p] == d && len(e.peers.connecting[p]) > 0 {
+		p.Fail(&redirection{to: place, arrival: a})
+		return
+	}
+	if place == e {
+		e.dialled(p, d, a, nil)
+	} else {
+		a.conn.Close()
+	}
+	e.spread.release(a.hello.ID)
+}
+
+// carry ends p's dial with the connection of r, if p has none and no other caller has done so.
+// p is nil if the endpoint is closing.
+func (e *Endpoint) carry(r *redirection, p *engine.Peer) {
+	if r.taken.Swap(true) {
+		return
+	}
+	if p != nil && p.Path() == "" {
+		e.peers.carried = p
+		p.Connect()
+		e.peers.carried = nil
+		e.dialled(p, e.peers.dials[p], r.arrival, nil)
+	} else {
+		r.arrival.conn.Close()
+	}
+	e.spread.release(r.arrival.hello.ID)
 }
 
 // errUnanswered ends an attempt at an address that has a claimant, and no holder.

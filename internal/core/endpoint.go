@@ -14,14 +14,14 @@ import (
 	"github.com/weft/weft/internal/dgram"
 	"github.com/weft/weft/internal/engine"
 	"github.com/weft/weft/internal/fault"
-	"github.com/weft/weft/internal/link"
 	"github.com/weft/weft/internal/mux"
 	"github.com/weft/weft/internal/param"
 	"github.com/weft/weft/internal/progress"
 )
 
 // Endpoint is an engine, its matching queue and its peers, at an address. The two
-// contexts of a scalable endpoint that have one index share one.
+// contexts of a scalable endpoint that have one index share one. One that came from
+// Open has another for each further shard: see spread.go.
 type Endpoint struct {
 	shard    *shard
 	numbered []*engine.Peer // by Addr, for those that were used
@@ -30,6 +30,7 @@ type Endpoint struct {
 	posts    uint64   // counts the operations that contexts have posted
 	spare    *Request // those that blocking calls have finished with
 
+	spread    *spread // nil unless it came from Open
 	domain    *Domain
 	index     uint16
 	port      *port           // nil unless it has an address of its own
@@ -65,6 +66,8 @@ type Config struct {
 	Budget     int64          // zero means the parameter
 	PeerBudget int64
 	Hooks      string
+	// OneShard keeps all its peers together, as a Group needs.
+	OneShard bool
 }
 
 // Open starts an endpoint that makes progress by itself.
@@ -73,15 +76,22 @@ func Open(cfg Config) (*Endpoint, error) {
 	if err != nil {
 		return nil, connect.NameLimit(err)
 	}
-	endpoints, err := d.OpenEndpoints(cfg.Connect, 1)
+	e := d.newEndpoint(d.shard, 0)
+	sp := newSpread(e, cfg.OneShard || d.hooks.Engine() != nil) // a hook wraps each Op's Sink, as a wildcard does
+	sp.config = engine.Config{Budget: cfg.Budget, PeerBudget: cfg.PeerBudget, Tenancy: sp.hold}
+	opened := make(chan struct{})
+	defer close(opened)
+	e.port, err = openPort(cfg.Connect, func(a arrival) {
+		<-opened
+		sp.accept(a)
+	})
 	if err != nil {
 		_ = d.Close() // the cause matters more
 		return nil, err
 	}
-	e := endpoints[0]
 	e.shard.Lock()
 	defer e.shard.Unlock()
-	e.start(e.port.node.Load(), engine.Config{Budget: cfg.Budget, PeerBudget: cfg.PeerBudget})
+	e.start(e.port.node.Load(), sp.config)
 	e.blocking, e.streams = true, mux.New(e.engine, &e.shard.Poller)
 	return e, nil
 }
@@ -102,9 +112,9 @@ func (d *Domain) OpenEndpoints(cfg connect.Config, n int) ([]*Endpoint, error) {
 		endpoints[i] = d.newEndpoint(s, i)
 	}
 	cfg.LastContext = uint16(n - 1)
-	p, err := openPort(cfg, func(hello link.Hello) (*shard, func(arrival)) {
-		e := endpoints[hello.To]
-		return e.shard, e.accept
+	p, err := openPort(cfg, func(a arrival) {
+		e := endpoints[a.hello.To]
+		a.post(e.shard, e.accept)
 	})
 	if err != nil {
 		return nil, err
@@ -123,7 +133,9 @@ func (d *Domain) OpenDatagrams(local netip.AddrPort, iface string) (e *Endpoint,
 }
 
 // start gives the endpoint its engine. It fills in most of cfg.
-func (e *Endpoint) start(node *connect.Node, cfg engine.Config) {
+func (e *Endpoint) start(node *connect.Node, cfg engine.Config) { e.startWith(node, cfg, engine.New) }
+
+func (e *Endpoint) startWith(node *connect.Node, cfg engine.Config, newEngine func(engine.Config) *engine.Engine) {
 	d := e.domain
 	e.node, e.reconnect, e.peers = node, cfg.Revive, newPeerTable()
 	cfg.ID, cfg.Context, cfg.Driver, cfg.Owner = node.ID(), e.index, e.shard, (*owner)(e)
@@ -132,7 +144,7 @@ func (e *Endpoint) start(node *connect.Node, cfg engine.Config) {
 	cfg.MaxPeers = node.Config().MaxPeers
 	cfg.StartTimer, cfg.OnDrop = e.engineTimer(), e.onDrop()
 	cfg.OnDetour = e.onDetour()
-	e.engine = engine.New(cfg)
+	e.engine = newEngine(cfg)
 	d.regions.Serve(e.engine, func(r *engine.Region) {
 		e.shard.Lock()
 		defer e.shard.Unlock()
@@ -173,12 +185,15 @@ func (e *Endpoint) MoveDatagrams(local netip.AddrPort) error {
 
 // StopListening frees the address of an endpoint that came from Open, and tells its peers.
 func (e *Endpoint) StopListening() error {
-	e.shard.Lock()
-	closed := e.stopping
-	if !closed && e.node.Bound().IsValid() {
-		e.engine.Vacate()
-	}
-	e.shard.Unlock()
+	closed := false
+	e.spread.withAll(func() {
+		closed = e.stopping
+		for _, member := range e.shards() {
+			if !closed && e.node.Bound().IsValid() {
+				member.engine.Vacate()
+			}
+		}
+	})
 	if closed {
 		return errEndpointClosed
 	}
@@ -198,7 +213,12 @@ func (e *Endpoint) peerTimeout() time.Duration { return e.node.Config().PeerTime
 func (e *Endpoint) Close() (err error) {
 	e.closer.Do(func() {
 		e.domain.revokeMappings()
-		err = CloseEndpoints(e)
+		e.spread.withAll(func() {
+			for _, member := range e.shards() {
+				member.stopping = true
+			}
+		})
+		err = CloseEndpoints(e.shards()...)
 		err = cmp.Or(err, e.domain.Close())
 	})
 	return err

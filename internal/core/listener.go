@@ -44,7 +44,7 @@ func OpenListener(cfg connect.Config) (*Listener, error) {
 	e := d.newEndpoint(d.shard, 0)
 	l := &Listener{endpoint: e, backlog: maxWaiting, requests: make(map[*ConnRequest]struct{})}
 	e.shard.Lock() // a request may come in before there is an engine
-	e.port, err = openPort(cfg, func(link.Hello) (*shard, func(arrival)) { return e.shard, l.arrive })
+	e.port, err = openPort(cfg, func(a arrival) { a.post(e.shard, l.arrive) })
 	if err == nil {
 		e.start(e.port.node.Load(), engine.Config{})
 	}

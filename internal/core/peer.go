@@ -2,8 +2,10 @@ package core
 
 import (
 	"context"
+	"errors"
 	"os"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/weft/weft/internal/connect"
@@ -23,9 +25,9 @@ type Peer struct {
 	conn     link.Conn // for its statistics alone
 	done     chan struct{}
 
-	ended  bool // done is closed
-	errors uint64
-	drops  *drops // nil until the first Drop
+	ended  bool          // done is closed
+	errors atomic.Uint64 // a receive from anyone counts its own in the shard that posted it
+	drops  *drops        // nil until the first Drop
 
 	aliases  []string // other addresses that turned out to lead to it
 	claims   string   // the address that it states and is not known by, if it has a claim
@@ -71,6 +73,7 @@ type peerTable struct {
 	dials      map[*engine.Peer]*dial
 	connecting map[*engine.Peer][]*progress.Waiter
 	lingering  map[*engine.Peer]*time.Timer // closed, and still delivering
+	carried    *engine.Peer                 // its dial has a connection already: see redirection
 }
 
 func newPeerTable() peerTable {
@@ -126,18 +129,48 @@ func (e *Endpoint) Connect(ctx context.Context, addr string) (*Peer, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	var redirected *redirection
+	for e = e.knowing(addr); ; e = redirected.to {
+		peer, err := e.connect(ctx, addr, redirected)
+		if !errors.As(err, &redirected) {
+			return peer, err
+		}
+	}
+}
+
+// knowing returns the shard that has a peer at addr, or else e. The caller holds no lock.
+func (e *Endpoint) knowing(addr string) *Endpoint {
+	for _, member := range e.shards()[1:] {
+		member.shard.Lock()
+		known := member.peers.find(addr, 0) != nil
+		member.shard.Unlock()
+		if known {
+			return member
+		}
+	}
+	return e
+}
+
+// connect is Connect in one shard. redirected may be nil.
+func (e *Endpoint) connect(ctx context.Context, addr string, redirected *redirection) (*Peer, error) {
 	e.shard.Lock()
 	defer e.shard.Unlock()
 	if !e.stopping {
 		e.shard.pollAll() // the last holder of the address may just have gone
 	}
-	if e.stopping {
+	var p *engine.Peer
+	if !e.stopping {
+		if last := e.peers.find(addr, 0); last != nil && last.Resolve().Vacated() {
+			e.peers.forget(last)
+		}
+		p = e.peerAt(addr, 0)
+	}
+	if redirected != nil {
+		e.carry(redirected, p)
+	}
+	if p == nil {
 		return nil, errEndpointClosed
 	}
-	if last := e.peers.find(addr, 0); last != nil && last.Resolve().Vacated() {
-		e.peers.forget(last)
-	}
-	p := e.peerAt(addr, 0)
 	p.Connect()
 	if p.Dialling() {
 		if err := e.awaitDial(ctx, p); err != nil {
@@ -171,8 +204,8 @@ func (e *Endpoint) wakeConnecting(p *engine.Peer) {
 	delete(e.peers.connecting, p)
 }
 
-// Endpoint returns the endpoint that p is a peer of.
-func (p *Peer) Endpoint() *Endpoint { return p.endpoint }
+// Endpoint returns the endpoint that p is a peer of, which came from Open.
+func (p *Peer) Endpoint() *Endpoint { return p.endpoint.spread.first }
 
 // Name returns the address that p was dialled at, or that it says it has.
 func (p *Peer) Name() string { return p.inner.Name }

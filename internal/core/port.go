@@ -14,15 +14,9 @@ type port struct {
 	node atomic.Pointer[connect.Node]
 }
 
-// openPort listens as cfg says. Each connection that is admitted goes to accept,
-// under the lock of the shard that route gives.
-func openPort(cfg connect.Config, route func(link.Hello) (*shard, func(arrival))) (*port, error) {
-	cfg.Accept = func(conn link.Conn, hello link.Hello) {
-		s, accept := route(hello)
-		if !s.Post(func() { accept(arrival{conn, hello}) }) {
-			conn.Close()
-		}
-	}
+// openPort listens as cfg says. Each connection that is admitted goes to accept, with no lock held.
+func openPort(cfg connect.Config, accept func(arrival)) (*port, error) {
+	cfg.Accept = func(conn link.Conn, hello link.Hello) { accept(arrival{conn, hello}) }
 	node, err := connect.Open(cfg)
 	if err != nil {
 		return nil, err
@@ -36,6 +30,13 @@ func openPort(cfg connect.Config, route func(link.Hello) (*shard, func(arrival))
 type arrival struct {
 	conn  link.Conn
 	hello link.Hello
+}
+
+// post has accept take the connection under the lock of s, or closes it. It needs no lock.
+func (a arrival) post(s *shard, accept func(arrival)) {
+	if !s.Post(func() { accept(a) }) {
+		a.conn.Close()
+	}
 }
 
 // foreign reports whether the peer is an endpoint of libfabric's own.

@@ -20,7 +20,7 @@ var errMessageUsed = fmt.Errorf("the message is %w: it was received or discarded
 
 // Probe waits for a message that such a receive would take, and claims it as m.
 func (e *Endpoint) Probe(ctx context.Context, from *Peer, tag, ignore uint64, m *Message) Result {
-	e.shard.Lock()
+	e = e.lockFor(from)
 	defer e.shard.Unlock()
 	r := e.spareRequest()
 	defer r.recycle()
@@ -30,6 +30,7 @@ func (e *Endpoint) Probe(ctx context.Context, from *Peer, tag, ignore uint64, m 
 	r.wait(ctx)
 	if op.Err == nil {
 		m.from, m.claimed = peerOf(op.Peer), op.Claimed
+		e.foundIn(m.from)
 	}
 	return resultOf(op)
 }

@@ -43,7 +43,7 @@ type Result struct {
 }
 
 // Request is some transfers that are submitted together. One goroutine at a time
-// may use it, but any may Cancel it.
+// may use it, but once it is submitted any may Cancel it.
 type Request struct {
 	endpoint *Endpoint
 	ops      []*engine.Op
@@ -54,6 +54,7 @@ type Request struct {
 
 	transfers []Transfer
 	results   []Result
+	parts     parts
 }
 
 var requests = sync.Pool{New: func() any { return new(Request) }}
@@ -75,6 +76,10 @@ const mappedStretch = 1 << 20
 // Submit starts the transfers in order, and lets them share system calls. If ctx
 // ends meanwhile, those that have not started end with its error.
 func (r *Request) Submit(ctx context.Context) {
+	if r.route() {
+		r.submitParts()
+		return
+	}
 	s := r.endpoint.shard
 	for next := 0; next < len(r.transfers); {
 		var err error
@@ -83,19 +88,17 @@ func (r *Request) Submit(ctx context.Context) {
 		}
 		s.Lock()
 		for copied := int64(0); next < len(r.transfers) && copied < mappedStretch; next++ {
-			pending := r.pending
+			pending, kind := r.pending, r.transfers[next].Kind
 			op := r.add(&r.transfers[next])
 			if err != nil {
 				op.Err, r.pending = err, pending
 				continue
 			}
-			s.SetMore(true)
-			r.post(op)
-			if r.pending == pending {
+			r.postMore(op)
+			if kind != Recv && r.pending <= pending {
 				copied += op.Len
 			}
 		}
-		s.SetMore(false)
 		s.Flush()
 		s.Unlock()
 	}
@@ -104,6 +107,9 @@ func (r *Request) Submit(ctx context.Context) {
 // Wait makes progress until every transfer has ended, and returns their results,
 // which are valid until Free. If ctx ends first, it cancels those that are left.
 func (r *Request) Wait(ctx context.Context) []Result {
+	if len(r.parts.all) > 0 {
+		return r.waitParts(ctx)
+	}
 	s := r.endpoint.shard
 	s.Lock()
 	defer s.Unlock()
@@ -113,21 +119,31 @@ func (r *Request) Wait(ctx context.Context) []Result {
 
 // Test makes progress once. If every transfer has ended, it returns what Wait would.
 func (r *Request) Test() (results []Result, done bool) {
-	s := r.endpoint.shard
-	s.Lock()
-	defer s.Unlock()
-	if r.pending > 0 {
-		s.poll()
+	if len(r.parts.all) > 0 {
+		return r.testParts()
 	}
-	if r.pending > 0 {
+	r.endpoint.shard.Lock()
+	defer r.endpoint.shard.Unlock()
+	if !r.test() {
 		return nil, false
 	}
 	return r.collect(), true
 }
 
+func (r *Request) test() bool {
+	if r.pending > 0 {
+		r.endpoint.shard.poll()
+	}
+	return r.pending == 0
+}
+
 // Cancel ends with err the transfers that are left. Nothing touches their buffers
 // once it has returned.
 func (r *Request) Cancel(err error) {
+	if len(r.parts.all) > 0 {
+		r.cancelParts(err)
+		return
+	}
 	r.endpoint.shard.Lock()
 	defer r.endpoint.shard.Unlock()
 	r.cancel(err)
@@ -135,6 +151,7 @@ func (r *Request) Cancel(err error) {
 
 // Free recycles a Request that was not submitted, or whose results have been taken.
 func (r *Request) Free() {
+	r.parts.free()
 	clear(r.transfers)
 	clear(r.results)
 	r.endpoint, r.transfers, r.results = nil, r.transfers[:0], r.results[:0]
@@ -160,12 +177,21 @@ func (t *Transfer) fill(op *engine.Op) *engine.Op {
 	return op
 }
 
+// post may release the lock.
 func (r *Request) post(op *engine.Op) {
 	if op.Kind == Recv {
-		r.endpoint.queue.Post(op)
+		r.endpoint.postReceive(op)
 	} else {
 		op.Peer.Post(op)
 	}
+}
+
+// postMore is post for a caller that flushes afterwards.
+func (r *Request) postMore(op *engine.Op) {
+	s := r.endpoint.shard
+	s.SetMore(op.Peer != nil) // a receive from anyone may release the lock
+	r.post(op)
+	s.SetMore(false)
 }
 
 type requestSink Request
@@ -181,14 +207,19 @@ func (r *requestSink) Complete(op *engine.Op) {
 	}
 }
 
+// wait cancels what is left if ctx ends.
 func (r *Request) wait(ctx context.Context) {
-	if r.pending == 0 {
-		return
-	}
-	r.waiter.Reset()
-	if err := r.endpoint.shard.wait(ctx, &r.waiter); err != nil {
+	if err := r.await(ctx); err != nil {
 		r.cancel(err)
 	}
+}
+
+func (r *Request) await(ctx context.Context) error {
+	if r.pending == 0 {
+		return nil
+	}
+	r.waiter.Reset()
+	return r.endpoint.shard.wait(ctx, &r.waiter)
 }
 
 // cancel takes the last first, so that no receive takes what an earlier one gives back.

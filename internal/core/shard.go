@@ -30,6 +30,7 @@ type shard struct {
 	contenders atomic.Int32 // the goroutines that wait for the lock
 	mu         sync.Mutex
 	progress.Poller
+	siblings
 
 	gather    progress.Gather
 	gathering bool // a caller has yielded, and will then flush and poll
@@ -75,8 +76,13 @@ func (s *shard) Unlock() {
 	}
 }
 
-//go:noinline
-func (s *shard) unlock() { s.mu.Unlock() } // apart, so that Unlock is inlined
+// unlock is apart, so that Unlock is inlined.
+func (s *shard) unlock() {
+	s.mu.Unlock()
+	if s.parcels.Load() != nil {
+		s.collectParcels()
+	}
+}
 
 // share makes an Exclusive shard Manual, so that other goroutines may lock it.
 func (s *shard) share() {

@@ -68,23 +68,40 @@ type pastStats struct {
 }
 
 // Stats returns the endpoint's state, also after Close.
-func (e *Endpoint) Stats() Stats {
-	e.shard.Lock()
-	defer e.shard.Unlock()
-	stats := Stats{Counts: e.past.counts, Disconnects: e.past.disconnects, Departed: len(e.numbers.departed), Receives: e.queue.Waiting()}
-	if e.engine == nil {
-		return stats
+func (e *Endpoint) Stats() (stats Stats) {
+	var errors uint64
+	for _, member := range e.shards() {
+		member.shard.Lock()
+		member.addStats(&stats)
+		errors += member.past.errors
+		if member == e {
+			e.queue.EachListed(func(*engine.Op) { stats.Receives++ })
+		}
+		member.shard.Unlock()
 	}
-	stats.Held, stats.Budget = e.engine.Held(), e.engine.Budget()
-	stats.HeldForLost, stats.Dropped = e.engine.Departed()
+	stats.Errors = errors
+	return stats
+}
+
+// addStats adds those of one shard.
+func (e *Endpoint) addStats(stats *Stats) {
+	stats.add(e.past.counts)
+	stats.Disconnects += e.past.disconnects
+	stats.Departed += len(e.numbers.departed)
+	stats.Receives += e.queue.Waiting()
+	if e.engine == nil {
+		return
+	}
+	heldForLost, dropped := e.engine.Departed()
+	stats.Held, stats.HeldForLost, stats.Budget = stats.Held+e.engine.Held(), stats.HeldForLost+heldForLost, e.engine.Budget()
+	stats.Dropped.Messages += dropped.Messages
+	stats.Dropped.Bytes += dropped.Bytes
 	for _, p := range e.engine.Peers() {
 		if peer := peerOf(p); peer != nil {
 			stats.Peers = append(stats.Peers, peer.stats())
 			stats.add(stats.Peers[len(stats.Peers)-1].Counts)
 		}
 	}
-	stats.Errors = e.past.errors
-	return stats
 }
 
 // Stats returns p's state. Its totals stay readable after p is lost or closed.
@@ -109,7 +126,7 @@ func (p *Peer) stats() PeerStats {
 			Sent: c.Sent, SentBytes: c.SentBytes, Received: c.Received, ReceivedBytes: c.ReceivedBytes,
 			Reads: c.Reads, ReadBytes: c.ReadBytes, Writes: c.Writes, WrittenBytes: c.WrittenBytes,
 			Atomics: c.Atomics, CreditStalls: c.CreditStalls,
-			Retransmissions: health.Resent, Discarded: health.Discarded, Errors: p.errors,
+			Retransmissions: health.Resent, Discarded: health.Discarded, Errors: p.errors.Load(),
 		},
 		Depths: p.inner.Depths(), RoundTrip: health.RoundTrip, Streams: health.Streams, Rails: mrail.Of(p.conn), Ways: p.ways(), Detours: detours,
 	}
@@ -138,7 +155,7 @@ func (e *Endpoint) retire(p *Peer) {
 func (e *Endpoint) countError(p *engine.Peer) {
 	e.past.errors++
 	if peer := peerOf(p); peer != nil {
-		peer.errors++
+		peer.errors.Add(1)
 	}
 }
 

@@ -40,6 +40,9 @@ func (s *shard) wait(ctx context.Context, w *progress.Waiter) (err error) {
 func (s *shard) spin(ctx context.Context, who progress.State, w *progress.Waiter) error {
 	for spinner := s.Spin.Begin(); ; {
 		moved := s.Round()
+		if s.spreadOut {
+			moved = s.attendSiblings(w) || moved
+		}
 		if s.contenders.Load() > 0 && !w.Done() {
 			s.admit()
 			if who == progress.Background && !s.Duty.Awaited() {
@@ -73,6 +76,9 @@ func (s *shard) spin(ctx context.Context, who progress.State, w *progress.Waiter
 			if !s.Spin.BackingOff() {
 				s.procs = runtime.GOMAXPROCS(0)
 			}
+		}
+		if action == progress.Sleep && s.spreadOut {
+			s.armSiblings()
 		}
 		if action == progress.Sleep || w.Done() || !s.Duty.Holds(who) {
 			return nil
@@ -131,10 +137,15 @@ func (s *shard) yield(start time.Duration, goroutines bool) (end time.Duration) 
 // giveWay comes before a wait by a caller that has probably just made other
 // goroutines ready. They run first, and the spin starts by yielding.
 func (s *shard) giveWay() {
+	s.stepAside()
+	s.Spin.Crowded = true
+}
+
+// stepAside releases the lock, and lets other goroutines run.
+func (s *shard) stepAside() {
 	s.Unlock()
 	runtime.Gosched()
 	s.Lock()
-	s.Spin.Crowded = true
 }
 
 // park releases the lock, and sleeps until w is woken or ctx ends.
@@ -160,6 +171,9 @@ func (s *shard) park(ctx context.Context, w *progress.Waiter) (err error) {
 // anything moved. It may release the lock.
 func (s *shard) poll() bool {
 	moved := s.Round()
+	if s.spreadOut {
+		moved = s.help() || moved
+	}
 	if s.shared {
 		s.Leave()
 	}
@@ -186,9 +200,7 @@ func (s *shard) flushTogether(p *engine.Peer) {
 	if s.gather.Yields(s.contenders.Load() > 0 || s.joined > 0, progress.Now) {
 		start := progress.Now()
 		s.gathering = true
-		s.Unlock()
-		runtime.Gosched()
-		s.Lock()
+		s.stepAside()
 		s.gathering = false
 		s.gather.Yielded(start, progress.Now(), s.joined)
 		s.joined++ // whoever began to wait meanwhile has parked too

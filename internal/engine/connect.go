@@ -57,11 +57,11 @@ func (e *Engine) Attach(conn link.Conn, hello link.Hello, dialled *Peer, data []
 	}
 	s.hello, s.remote = &hello, remote
 	s.hello.From = remote.context
-	if !e.HasRoomFor(remote.id) {
+	s.setTenant(true)
+	if !s.count() {
 		s.refuseFull()
 		return
 	}
-	s.count()
 	if e.revive && hello.Standing == link.Confirmed { // the last holder of the address would displace s, if it greeted later
 		for _, other := range s.earlier(func(o *Session) bool {
 			return o.hello.Standing == link.Confirmed && o.hello.Name == hello.Name && o.hello.ID != hello.ID
@@ -104,15 +104,30 @@ func (s *Session) decide(data []byte) {
 
 // HasRoomFor reports whether MaxPeers allows a connection with that endpoint.
 func (e *Engine) HasRoomFor(id link.ID) bool {
-	return e.maxPeers == 0 || len(e.instances) < e.maxPeers || e.instances[id] > 0 || id == e.self.id
+	return e.maxPeers == 0 || e.commons.peers.Load() < int64(e.maxPeers) || e.instances[id] > 0 || id == e.self.id
 }
 
-// count gives s a place among MaxPeers. It takes one before its first frame, since after
+// count gives s a place among MaxPeers, if there is one. It takes one before its first frame, since after
 // an Attached it is too late to refuse. The sessions with one endpoint share a place.
-func (s *Session) count() {
-	if e := s.engine; e.maxPeers > 0 && s.remote.id != e.self.id {
-		s.counted = true
-		e.instances[s.remote.id]++
+func (s *Session) count() bool {
+	e := s.engine
+	if e.maxPeers == 0 || s.remote.id == e.self.id {
+		return true
+	}
+	if e.instances[s.remote.id] == 0 && e.commons.peers.Add(1) > int64(e.maxPeers) {
+		e.commons.peers.Add(-1)
+		return false
+	}
+	s.counted = true
+	e.instances[s.remote.id]++
+	return true
+}
+
+// setTenant tells Config.Tenancy whether s keeps its remote endpoint in this engine.
+func (s *Session) setTenant(tenant bool) {
+	if tenancy := s.engine.tenancy; tenancy != nil && s.tenant != tenant {
+		s.tenant = tenant
+		tenancy(s.remote.id, tenant)
 	}
 }
 
@@ -126,6 +141,7 @@ func (s *Session) uncount() {
 	instances[s.remote.id]--
 	if instances[s.remote.id] == 0 {
 		delete(instances, s.remote.id)
+		s.engine.commons.peers.Add(-1)
 	}
 }
 
@@ -394,12 +410,15 @@ func (s *Session) end(cause error) {
 		p.last = nil
 		p.lose(err)
 		s.depart()
-		e.budget.serveStarved()
+		e.budget.freed()
 	case !s.wasDialled():
 	case cause == nil || errors.Is(cause, fault.Refused) || errors.Is(cause, fault.Protocol):
 		s.dialler.lose(err)
 	default:
 		s.redial(cause)
+	}
+	if !s.departed() {
+		s.setTenant(false)
 	}
 }
 

@@ -27,20 +27,23 @@ const (
 
 var errOverdrawn = violation("it sent more than its credit")
 
+// budget is one engine's account. The limit is on the sum for its endpoint, commons.used.
 type budget struct {
+	*commons
+	bit        uint64 // the engine's, among its siblings
 	limit      int64
 	share      int64         // the most that one peer may hold
 	held       int64         // by messages and events
 	charged    int64         // the sum of the sessions' charged
-	starved    list[Session] // they wait for others to give budget back
+	waiting    list[Session] // starved, they wait for others to give budget back
 	recallable list[Session] // they may have credit to give back
 	departed   departed
 }
 
 // newBudget's default share lets one peer's eager messages take half. So a lone sender
 // has a deep queue, and one that floods leaves the others room.
-func newBudget(limit, share int64) budget {
-	return budget{limit: limit, share: min(cmp.Or(share, limit-limit/8*3), limit)}
+func newBudget(c *commons, limit, share int64) budget {
+	return budget{commons: c, bit: 1, limit: limit, share: min(cmp.Or(share, limit-limit/8*3), limit)}
 }
 
 // eagerShare is the part of a peer's share that eager messages may fill.
@@ -62,6 +65,7 @@ type credits struct {
 	needed  int64 // what the peer is waiting to afford
 	floors  *floors
 
+	departure    uint64 // its place among those of the endpoint, once it has departed
 	starvedEntry node[Session]
 	budgetEntry  node[Session] // in budget.recallable, or once it is closed in budget.departed
 }
@@ -138,11 +142,12 @@ func (s *Session) repay(a account) {
 func (s *Session) hold(a account, n int64) {
 	s.held += n
 	s.engine.budget.held += n
+	s.engine.commons.used.Add(n)
 	if a != sharedPool {
 		s.floors[a].held += n
 	}
 	if s.departed() {
-		s.engine.budget.departed.heldChanged(s, n)
+		s.heldChanged(n)
 	}
 }
 
@@ -154,15 +159,67 @@ func (s *Session) release(a account, n int64) {
 	if s.throttled {
 		s.replenish()
 	}
-	s.engine.budget.serveStarved()
+	s.engine.budget.freed()
+}
+
+// freed follows a fall in what is used of the budget.
+func (b *budget) freed() {
+	if b.waiting.head != nil || b.starved.Load() != 0 {
+		b.serveStarved()
+		b.serveSiblings()
+	}
+}
+
+func (b *budget) serveSiblings() {
+	if b.unserved.Load()&^b.bit != 0 {
+		b.mail(b.unserved.And(b.bit)&^b.bit, func(e *Engine) { e.budget.serveStarved() })
+	}
 }
 
 // serveStarved replenishes the starved sessions, oldest first, while there is enough.
 func (b *budget) serveStarved() {
-	for s := b.starved.first(); s != nil; s = b.starved.first() {
+	used := b.used.Load()
+	for s := b.waiting.first(); s != nil; s = b.waiting.first() {
 		s.replenish()
 		if s.starvedEntry.list != nil {
-			return
+			break
+		}
+	}
+	b.noteStarved(used)
+}
+
+// noteStarved tells the engine's siblings whether it has starved sessions. used is what was
+// seen to be in use, of which they may have freed some before they could know.
+func (b *budget) noteStarved(used int64) {
+	if b.waiting.head == nil {
+		if b.starved.Load()&b.bit != 0 {
+			b.starved.And(^b.bit)
+		}
+		return
+	}
+	first := b.starved.Or(b.bit)&b.bit == 0
+	if len(b.all()) == 1 {
+		b.unserved.Or(b.bit)
+		return
+	}
+	if b.unserved.Or(b.bit)&b.bit == 0 || first {
+		b.mail(^b.bit, func(e *Engine) { e.budget.recall() })
+		if b.used.Load() < used {
+			b.mail(b.bit, func(e *Engine) { e.budget.serveStarved() })
+		}
+	}
+}
+
+// reserve charges n bytes of new credit, unless siblings have taken that room since used was seen.
+func (b *budget) reserve(n, used int64) bool {
+	for {
+		now := b.used.Load()
+		if n > 0 && now > used && now+n > b.limit {
+			return false
+		}
+		if b.used.CompareAndSwap(now, now+n) {
+			b.charged += n
+			return true
 		}
 	}
 }
@@ -185,7 +242,7 @@ func (s *Session) onCreditReturn(bytes uint64) error {
 	s.granted -= int64(bytes)
 	s.window, s.low = firstWindow, s.granted/2
 	s.recharge()
-	s.engine.budget.serveStarved()
+	s.engine.budget.freed()
 	return nil
 }
 
@@ -194,6 +251,7 @@ func (s *Session) onCreditReturn(bytes uint64) error {
 // on the safe side.
 func (s *Session) recharge() {
 	s.engine.budget.charged += s.granted - s.charged
+	s.engine.commons.used.Add(s.granted - s.charged)
 	s.charged = s.granted
 }
 
@@ -214,7 +272,9 @@ func (s *Session) replenish() {
 	b := &s.engine.budget
 	s.recharge()
 	s.starvedEntry.leave()
-	free, has, need := b.limit-b.held-b.charged, s.held+s.granted, s.needed-s.granted
+	used := b.used.Load()
+	defer b.noteStarved(used)
+	free, has, need := b.limit-used, s.held+s.granted, s.needed-s.granted
 	common, own := free-b.limit/8, b.eagerShare()-has
 	enough := need
 	if s.throttled {
@@ -228,7 +288,7 @@ func (s *Session) replenish() {
 		if s.held == 0 && s.low > 0 { // it keeps sending, and we keep up
 			s.window = min(2*s.window, maxWindow)
 		}
-		s.grant(max(need, min(s.window-s.granted, room/4)), false)
+		s.grant(max(need, min(s.window-s.granted, room/4)), false, used)
 		return
 	}
 	if need <= 0 && !s.throttled {
@@ -236,28 +296,33 @@ func (s *Session) replenish() {
 		return
 	}
 	// Departed peers lose messages once they hold the whole budget, so it must not be granted to the last byte.
-	free -= min(b.departed.cost(), b.limit/8)
+	free -= min(b.cost.Load(), b.limit/8)
 	allowed := max(min(free, b.share-has), wire.MinCredit-has)
 	if need > 0 && allowed >= need {
-		s.grant(min(allowed, max(need, throttledWindow)), true)
+		s.grant(min(allowed, max(need, throttledWindow)), true, used)
 	} else {
-		s.grant(0, true)
+		s.grant(0, true, used)
 	}
 	if common < enough && has < b.share {
-		b.starved.push(&s.starvedEntry, s)
+		s.starvedEntry.leave()
+		b.waiting.push(&s.starvedEntry, s)
+		b.noteStarved(used)
 		b.recall()
 		s.engine.wantTick()
 	}
 }
 
-func (s *Session) grant(n int64, throttled bool) {
+func (s *Session) grant(n int64, throttled bool, used int64) {
 	n = max(n, 0)
 	if throttled == s.throttled && (n == 0 || s.needed == 0 && n < wire.MinCredit) { // not worth a frame
 		s.low = 0
 		return
 	}
-	s.granted += n
-	s.recharge()
+	if !s.engine.budget.reserve(n, used) {
+		s.replenish()
+		return
+	}
+	s.granted, s.charged = s.granted+n, s.charged+n
 	s.needed, s.throttled, s.low = 0, throttled, s.granted/2
 	if s.granted > 2*wire.MinCredit && !throttled && s.budgetEntry.list == nil {
 		s.engine.budget.recallable.push(&s.budgetEntry, s)

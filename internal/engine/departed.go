@@ -1,8 +1,11 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"math"
+	"slices"
+	"sync/atomic"
 
 	"github.com/weft/weft/internal/fault"
 	"github.com/weft/weft/internal/wire"
@@ -21,6 +24,8 @@ import (
 // that has been seen to read the earliest of them gets a much longer period.
 //
 // A connection's messages go all together, so what was received has no hole in it.
+//
+// What to drop is a matter for the whole endpoint, so it is decided under all its shards' locks.
 
 const (
 	// departureCost stands for the Session and the Peer, which a message keeps alive.
@@ -35,18 +40,25 @@ const (
 
 var errGap = fmt.Errorf("%w: messages that it left unread were dropped, because the budget ran short", fault.PeerLost)
 
-// departed is the closed sessions that still hold budget.
+// departed is an engine's closed sessions that still hold budget.
 type departed struct {
 	sessions list[Session] // in the order of their ends
-	count    int64
 	held     int64
 
-	ticks      int    // how much of the grace period has passed
-	heldBefore int64  // at its start
-	oldestRead uint64 // the lowest sequence number of a message that was let go in it
+	oldestRead uint64 // the lowest sequence number of a message that was let go in this grace period
 	reading    bool   // since the last drop, the program has read from the earliest session
 
 	dropped Dropped
+}
+
+// leftovers is what departed peers have left in all of an endpoint's engines.
+type leftovers struct {
+	cost              atomic.Int64 // what they hold, and a departureCost for each
+	departures        atomic.Uint64
+	ticking, trimming atomic.Bool
+
+	ticks      int   // how much of the grace period has passed
+	heldBefore int64 // at its start
 }
 
 // Dropped counts the messages of lost peers that were given up for want of budget.
@@ -57,66 +69,105 @@ func (e *Engine) Departed() (held int64, dropped Dropped) {
 	return e.budget.departed.held, e.budget.departed.dropped
 }
 
-func (d *departed) cost() int64 { return d.held + d.count*departureCost }
-
 // crowding reports whether live peers are short of budget, and departed ones hold so much
 // that even one live peer could not have its default share.
-func (b *budget) crowding() bool { return b.starved.head != nil && b.departed.cost() > b.limit/4 }
+func (b *budget) crowding() bool { return b.starved.Load() != 0 && b.cost.Load() > b.limit/4 }
+
+func (b *budget) overfull() bool { return b.cost.Load() > max(b.limit, minLeftovers) }
 
 func (s *Session) departed() bool { return s.budgetEntry.list == &s.engine.budget.departed.sessions }
 
 // depart follows the end of a session.
 func (s *Session) depart() {
-	e, d := s.engine, &s.engine.budget.departed
+	e, c, d := s.engine, s.engine.commons, &s.engine.budget.departed
 	if s.held == 0 {
 		return
 	}
 	d.sessions.push(&s.budgetEntry, s)
-	d.count++
+	s.departure = c.departures.Add(1)
 	d.held += s.held
-	for d.cost() > max(e.budget.limit, minLeftovers) {
-		d.sessions.first().dropLeftovers()
+	c.cost.Add(s.held + departureCost)
+	switch {
+	case e.alone():
+		e.trimDeparted()
+	case e.budget.overfull() && !c.trimming.Swap(true):
+		e.shard().WithAll(0, e.trimDeparted)
 	}
 	e.wantTick()
 }
 
-// heldChanged follows a change by n in what the departed session s holds.
-func (d *departed) heldChanged(s *Session, n int64) {
-	d.held += n
-	d.reading = d.reading || n < 0 && s == d.sessions.first()
-	if s.held == 0 {
-		d.remove(s)
+// trimDeparted drops the earliest departures' messages until the rest fit the budget.
+func (e *Engine) trimDeparted() {
+	e.commons.trimming.Store(false)
+	for e.budget.overfull() {
+		var earliest *Session
+		for _, other := range e.commons.all() {
+			if s := other.budget.departed.sessions.first(); s != nil && (earliest == nil || s.departure < earliest.departure) {
+				earliest = s
+			}
+		}
+		earliest.dropLeftovers()
 	}
 }
 
-func (d *departed) remove(s *Session) {
+// heldChanged follows a change by n in what the departed session holds.
+func (s *Session) heldChanged(n int64) {
+	d := &s.engine.budget.departed
+	d.held += n
+	s.engine.commons.cost.Add(n)
+	d.reading = d.reading || n < 0 && s == d.sessions.first()
+	if s.held == 0 {
+		s.leaveDeparted()
+	}
+}
+
+func (s *Session) leaveDeparted() {
+	d := &s.engine.budget.departed
 	s.budgetEntry.leave()
-	d.count--
 	d.held -= s.held
-	d.reading = d.reading && d.count > 0
+	s.engine.commons.cost.Add(-s.held - departureCost)
+	d.reading = d.reading && d.sessions.head != nil
+	s.setTenant(false)
 }
 
 // tickDeparted runs the grace period, and at its end drops what the program has passed over.
 func (e *Engine) tickDeparted() {
-	d, q := &e.budget.departed, e.queue
+	c, all := e.commons, e.commons.all()
 	if !e.budget.crowding() {
-		d.ticks = 0
+		c.ticks = 0
 		return
 	}
-	if d.ticks == 0 {
-		d.oldestRead, d.heldBefore, q.asked = math.MaxUint64, d.held, false
+	var held int64
+	for _, other := range all {
+		held += other.budget.departed.held
 	}
-	d.ticks++
-	if d.ticks < graceTicks || d.reading && d.ticks < readerGraceTicks {
+	if c.ticks == 0 {
+		c.heldBefore = held
+		for _, other := range all {
+			other.budget.departed.oldestRead, other.queue.asked = math.MaxUint64, false
+		}
+	}
+	c.ticks++
+	reading := slices.ContainsFunc(all, func(e *Engine) bool { return e.budget.departed.reading })
+	if c.ticks < graceTicks || reading && c.ticks < readerGraceTicks {
 		return
 	}
-	d.ticks = 0
-	if d.held < d.heldBefore || !q.asked && !q.programWaits() {
-		return
+	c.ticks = 0
+	if held >= c.heldBefore && slices.ContainsFunc(all, func(e *Engine) bool { return e.queue.asked || e.queue.programWaits() }) {
+		e.dropPassedOver()
 	}
-	oldestRead := d.oldestRead
-	for _, s := range d.sessions.appendTo(nil) {
-		if d.cost() > e.budget.limit/4 && s.departed() && q.oldestFrom(s.peer.Resolve()) < oldestRead {
+}
+
+func (e *Engine) dropPassedOver() {
+	var sessions []*Session
+	oldestRead := uint64(math.MaxUint64)
+	for _, other := range e.commons.all() {
+		sessions = other.budget.departed.sessions.appendTo(sessions)
+		oldestRead = min(oldestRead, other.budget.departed.oldestRead)
+	}
+	slices.SortFunc(sessions, func(a, b *Session) int { return cmp.Compare(a.departure, b.departure) })
+	for _, s := range sessions {
+		if e.commons.cost.Load() > e.budget.limit/4 && s.departed() && s.engine.queue.oldestFrom(s.peer.Resolve()) < oldestRead {
 			s.dropLeftovers()
 		}
 	}
@@ -126,7 +177,7 @@ func (e *Engine) tickDeparted() {
 // always has some, and its messages get in whatever the budget.
 func (q *Queue) programWaits() bool {
 	q.indexAll()
-	return q.posted.bySpace[wire.Tagged]+q.posted.bySpace[wire.Untagged] > 0
+	return q.posted.bySpace[wire.Tagged]+q.posted.bySpace[wire.Untagged] > 0 || q.wildcards != nil && q.wildcards.count.Load() > 0
 }
 
 // oldestFrom returns the lowest sequence number among p's unexpected messages.
@@ -145,7 +196,7 @@ func (q *Queue) oldestFrom(p *Peer) uint64 {
 func (s *Session) dropLeftovers() {
 	e, p := s.engine, s.peer.Resolve()
 	d := &e.budget.departed
-	d.remove(s)
+	s.leaveDeparted()
 	d.reading = false
 	var dropped Dropped
 	for _, m := range e.queue.claimAll(p, func(m *Message) bool { return m.session == s }) {

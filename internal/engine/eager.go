@@ -144,14 +144,15 @@ func (s *Session) post(h wire.Header, payload []byte) bool {
 
 // Frame implements link.Receiver. It deals with the commonest frame itself: an
 // eager message that the oldest receive accepts and has room for, after which no credit
-// is due. If any receive is indexed, that one is older, so the message goes the long way.
+// is due. If any receive is indexed or listed, that one may be older, so the message goes the long way.
 func (s *Session) Frame(frame []byte) error {
 	if !wire.IsPlain(frame) || s.state != open || s.noticing {
 		return s.onFrame(frame)
 	}
 	space, tag, payload := wire.ParsePlain(frame)
 	q, p := s.engine.queue, s.peer
-	if s.granted-wire.Overhead-int64(len(payload)) < s.low || q.posted.bySpace[space%spaces] != 0 {
+	if s.granted-wire.Overhead-int64(len(payload)) < s.low || q.posted.bySpace[space%spaces] != 0 ||
+		q.wildcards != nil && q.wildcards.count.Load() != 0 {
 		return s.onFrame(frame)
 	}
 	if first := q.fresh.head; first != nil {
@@ -216,7 +217,7 @@ func (s *Session) onMessage(frame []byte) error {
 		case op != nil:
 			s.newMessage(h, n, 0, payload).deliver(op)
 		case !orphaned(h):
-			q.unexpected.insert(s.newMessage(h, n, 0, payload))
+			q.keep(s.newMessage(h, n, 0, payload))
 		}
 	}
 	s.settle(paid)

@@ -38,8 +38,8 @@
 // # Locking
 //
 // Nothing here is safe for concurrent use, except Regions. All calls on the
-// engines of one progress group, and on their peers, queues and Ops, are made
-// under that group's lock.
+// engines of one shard, and on their peers, queues and Ops, are made under that
+// shard's lock. commons.go has what the shards of one endpoint share.
 package engine
 
 import (
@@ -81,6 +81,9 @@ type Config struct {
 	OnDrop func(p *Peer, dropped Dropped)
 	// OnDetour, if set, hears once for each peer of each reason for a slower way. It runs as OnDrop does.
 	OnDetour func(p *Peer, reason string, unforeseen bool)
+	// Tenancy, if set, hears when a session with an endpoint begins, and when it has ended and
+	// its last message has gone. Meanwhile that endpoint's connections must come to this engine.
+	Tenancy func(id link.ID, begins bool)
 }
 
 // Hook watches operations. With one set, no operation takes a path without an Op.
@@ -153,9 +156,11 @@ type Engine struct {
 	startTimer func()
 	onDrop     func(*Peer, Dropped)
 	onDetour   func(*Peer, string, bool)
+	tenancy    func(link.ID, bool)
 	ticking    bool
 	awaited    []*Session // those that have revocable receives, or lately had
 
+	commons   *commons
 	budget    budget
 	sessions  map[identity]*Session // those that were welcomed
 	attached  list[Session]         // all
@@ -173,13 +178,17 @@ func New(cfg Config) *Engine {
 		cfg.Queue.forbidBare()
 		cfg.Queue.hook = cfg.Hook
 	}
-	return &Engine{
+	c := new(commons)
+	e := &Engine{
+		commons: c, tenancy: cfg.Tenancy,
 		queue: cfg.Queue, regions: cfg.Regions, driver: cfg.Driver, owner: cfg.Owner,
 		self: identity{cfg.ID, cfg.Context}, eagerLimit: cmp.Or(cfg.EagerLimit, link.MaxFrame),
 		revive: cfg.Revive, events: cfg.Events, denied: cfg.Denied, hook: cfg.Hook,
-		budget: newBudget(cmp.Or(cfg.Budget, DefaultBudget), cfg.PeerBudget), startTimer: cfg.StartTimer, onDrop: cfg.OnDrop, onDetour: cfg.OnDetour,
+		budget: newBudget(c, cmp.Or(cfg.Budget, DefaultBudget), cfg.PeerBudget), startTimer: cfg.StartTimer, onDrop: cfg.OnDrop, onDetour: cfg.OnDetour,
 		sessions: make(map[identity]*Session), instances: make(map[link.ID]int), maxPeers: cfg.MaxPeers,
 	}
+	c.engines.Store(&[]*Engine{e})
+	return e
 }
 
 // ReportAccesses sets Config.Events, for peers that have mapped nothing yet.

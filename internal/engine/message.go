@@ -50,9 +50,7 @@ func (s *Session) newMessage(h wire.Header, length int64, seq uint64, bytes []by
 	if !ok {
 		m = &Message{bytes: make([]byte, 0, size)}
 	}
-	q := s.peer.engine.queue
-	q.seq++
-	m.Header, m.From, m.Len, m.session, m.seq = h, s.peer, length, s, q.seq
+	m.Header, m.From, m.Len, m.session, m.seq = h, s.peer, length, s, s.engine.queue.arrivals.Add(1)
 	m.rts, m.bytes = seq, append(m.bytes, bytes...)
 	s.hold(m.account(), m.cost())
 	return m

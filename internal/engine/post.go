@@ -221,8 +221,17 @@ func (op *Op) fail(err error) {
 // then nothing touches its buffer. A cancelled receive consumes no message. A
 // cancelled send arrives whole or never; a write or atomic may have happened. Two
 // kinds complete later: a Multi receive, after the messages that are landing in it, and
-// a send or write of device memory, after the piece that the peer is pulling.
+// a send or write of device memory, after the piece that the peer is pulling. So does a
+// receive that another shard has taken, once that has read its mail.
 func (op *Op) Cancel(err error) {
+	if r, ok := op.Sink.(*wildcard); ok {
+		r.cancel(err)
+	} else {
+		op.cancel(err)
+	}
+}
+
+func (op *Op) cancel(err error) {
 	switch {
 	case op.state == idle || op.state == draining:
 	case op.state == releasing:

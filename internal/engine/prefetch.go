@@ -22,7 +22,7 @@ func (s *Session) deferredFlag(op *Op) wire.Flags {
 // canKeep reports whether n more bytes of s's would fit where eager messages do.
 func (s *Session) canKeep(n int64) bool {
 	b := &s.engine.budget
-	return n <= min(b.eagerShare()-s.held, b.limit-b.limit/8-b.held-b.charged)
+	return n <= min(b.eagerShare()-s.held, b.limit-b.limit/8-b.used.Load())
 }
 
 // prefetchAll comes before the end of throttling, and reports whether it took any room.

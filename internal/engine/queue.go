@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"sync/atomic"
 
 	"github.com/weft/weft/internal/wire"
 )
@@ -19,20 +20,23 @@ import (
 type Queue struct {
 	bare       bareRing // all younger than those in fresh
 	fresh      list[Op] // all younger than those in posted
-	seq        uint64   // the last sequence number given out
+	seq        uint64   // the last sequence number that a receive was given
 	asked      bool     // a receive has looked among the unexpected messages
 	hook       Hook
 	closed     error
 	posted     postedIndex
 	unexpected unexpectedIndex
 	held       map[*Op]*heldMessage // see busy.go
+	arrivals   *atomic.Uint64       // the last one that a message was given
+	handlers   handlers
+	sharing
 }
 
 const spaces = wire.Stream + 1
 
 // NewQueue returns an empty Queue.
 func NewQueue() *Queue {
-	q := new(Queue)
+	q := &Queue{arrivals: new(atomic.Uint64)}
 	q.posted.init(func(op *Op) uint64 { return op.seq })
 	q.unexpected.init(func(m *Message) uint64 { return m.seq })
 	return q
@@ -50,15 +54,23 @@ func (q *Queue) Post(op *Op) {
 	}
 	q.seq++
 	op.seq = q.seq
-	if q.unexpected.count == 0 && q.hook == nil && q.closed == nil && !op.extended && (op.Peer == nil || op.Peer.session != nil && !op.Peer.session.queried && !op.Peer.gap) {
-		op.state = posted
-		q.fresh.push(&op.place, op)
+	if q.unexpected.count != 0 || q.hook != nil || q.closed != nil || q.wildcards != nil || op.extended ||
+		op.Peer != nil && (op.Peer.session == nil || op.Peer.session.queried || op.Peer.gap) {
+		q.post(op)
 		return
 	}
-	q.post(op)
+	op.state = posted
+	if op.Peer == nil && op.Unordered && q.fresh.head != nil {
+		q.waitAmongHandlers(op)
+	} else {
+		q.fresh.push(&op.place, op)
+	}
 }
 
 func (q *Queue) post(op *Op) {
+	if q.wildcards != nil {
+		q.number(op)
+	}
 	if q.hook != nil {
 		q.hook.Posted(op)
 	}
@@ -73,11 +85,15 @@ func (q *Queue) post(op *Op) {
 		m.deliver(op)
 		return
 	}
-	q.enter(op)
+	q.enterAs(op, true)
 }
 
-// enter gives a receive the earliest messages that it accepts, or makes it wait.
-func (q *Queue) enter(op *Op) {
+// enter takes back a receive, at its old place in the order.
+func (q *Queue) enter(op *Op) { q.enterAs(op, false) }
+
+// enterAs gives a receive the earliest messages that it accepts, or makes it wait. young says
+// that it has the latest sequence number.
+func (q *Queue) enterAs(op *Op, young bool) {
 	p := op.Peer
 	if p != nil && p.alias != nil {
 		p = p.Resolve()
@@ -88,24 +104,15 @@ func (q *Queue) enter(op *Op) {
 		op.endReceive(errGap)
 		return
 	}
-	for q.unexpected.count != 0 {
-		m := q.match(op.Space, p, op.Tag, op.Ignore)
-		if m == nil {
-			break
-		}
-		if op.Flags&Multi == 0 {
-			m.Claim()
-			m.deliver(op)
-			return
-		}
-		part, open := op.carve(m.session, m.account(), m.Len)
-		if part != nil {
-			m.Claim()
-			m.deliver(part)
-		}
-		if !open {
-			return
-		}
+	if q.wildcards != nil {
+		q.catchUp(0)
+	}
+	if q.takeKept(op) {
+		return
+	}
+	if q.lists(op) {
+		q.relist(op, young)
+		return
 	}
 	if q.closed != nil {
 		op.endReceive(q.closed)
@@ -122,13 +129,44 @@ func (q *Queue) enter(op *Op) {
 			p.session.sendReady(op.Space, op.Tag)
 		}
 	}
-	op.state = posted
-	if op.seq == q.seq {
-		q.fresh.push(&op.place, op)
-		return
+	q.wait(op, young)
+}
+
+// takeKept gives a receive the earliest messages that it accepts, and reports whether it has had enough.
+func (q *Queue) takeKept(op *Op) bool {
+	for q.unexpected.count != 0 {
+		m := q.match(op.Space, op.Peer, op.Tag, op.Ignore)
+		if m == nil {
+			break
+		}
+		if op.Flags&Multi == 0 {
+			m.Claim()
+			m.deliver(op)
+			return true
+		}
+		part, open := op.carve(m.session, m.account(), m.Len)
+		if part != nil {
+			m.Claim()
+			m.deliver(part)
+		}
+		if !open {
+			return true
+		}
 	}
-	q.indexAll() // op has come back, and fresh must hold none that is older
-	q.index(op)
+	return false
+}
+
+func (q *Queue) wait(op *Op, young bool) {
+	op.state = posted
+	switch {
+	case !young:
+		q.indexAll() // fresh must hold none that is older
+		q.index(op)
+	case op.Peer == nil && op.Unordered && q.fresh.head != nil:
+		q.waitAmongHandlers(op)
+	default:
+		q.fresh.push(&op.place, op)
+	}
 }
 
 // index moves a receive into the index.
@@ -166,6 +204,11 @@ func (q *Queue) Peek(space wire.Space, from *Peer, tag, ignore uint64) *Message 
 
 // take removes and returns the receive for a message of n bytes that came on s, or nil.
 func (q *Queue) take(s *Session, from *Peer, h wire.Header, n int64) *Op {
+	if q.wildcards != nil && h.Space == wire.Tagged {
+		if op := q.takeListed(from, h.Tag); op != nil {
+			return op
+		}
+	}
 	for {
 		op := q.find(from, h.Space, h.Tag)
 		if op == nil {
@@ -224,7 +267,7 @@ func (q *Queue) offer(m *Message) {
 	} else if orphaned(m.Header) {
 		m.Discard()
 	} else {
-		q.unexpected.insert(m)
+		q.keep(m)
 	}
 }
 
@@ -243,8 +286,11 @@ func bySeq(a, b *Op) int { return cmp.Compare(a.seq, b.seq) }
 func (q *Queue) Close(err error) {
 	q.closed = err
 	q.forbidBare()
+	if q.wildcards != nil {
+		q.closeList(err)
+	}
 	for _, op := range q.Posted() {
-		op.Cancel(err)
+		op.cancel(err)
 	}
 	for _, m := range q.claimAll(nil, func(*Message) bool { return true }) {
 		m.free()

@@ -78,6 +78,7 @@ type Session struct {
 	remote   identity
 	decides  bool   // this side sends the Welcome
 	counted  bool   // it is in Engine.instances
+	tenant   bool   // see Config.Tenancy
 	welcome  uint64 // the number of the peer's Welcome
 	dialler  *Peer
 	attached node[Session]

@@ -182,10 +182,11 @@ func (e *Engine) tickStalls() {
 }
 
 // revoke takes back the receives that wait on the silent session while others' messages wait for them.
+// Of another shard's it cannot tell whether they fit, and at worst a silent sender starts again.
 func (s *Session) revoke() {
 	q := s.engine.queue
 	for _, op := range s.revocable.appendTo(nil) {
-		if op.revocable.list != &s.revocable || !s.awaitsSender(op) || q.passStalled(op.Space, op.Tag, op.Ignore, s) == nil {
+		if op.revocable.list != &s.revocable || !s.awaitsSender(op) || q.passStalled(op.Space, op.Tag, op.Ignore, s) == nil && q.othersKeeping() == 0 {
 			continue
 		}
 		m := op.message
@@ -203,6 +204,6 @@ func (s *Session) revoke() {
 		q.promoteAll()
 		q.seq++
 		op.seq = q.seq
-		q.enter(op)
+		q.enterAs(op, true)
 	}
 }

@@ -3,7 +3,6 @@ package mux
 import (
 	"fmt"
 	"net"
-	"sync"
 	"syscall"
 )
 
@@ -17,13 +16,13 @@ const (
 // Listener holds the connections that peers have dialled.
 type Listener struct {
 	mux     *Mux
-	changed *sync.Cond
+	changed func()
 	backlog []*Conn
 	err     error
 }
 
-// Listen returns the one Listener. It signals changed when Accept has something to return.
-func (m *Mux) Listen(changed *sync.Cond) (*Listener, error) {
+// Listen returns the one Listener. It calls changed when Accept has something to return.
+func (m *Mux) Listen(changed func()) (*Listener, error) {
 	switch {
 	case m.listener != nil:
 		return nil, fmt.Errorf("%w: the endpoint has a listener", syscall.EADDRINUSE)
@@ -41,7 +40,7 @@ func (l *Listener) add(c *Conn) {
 	if len(l.backlog) <= answeredBacklog {
 		l.greet(c)
 	}
-	l.changed.Signal()
+	l.changed()
 }
 
 func (l *Listener) greet(c *Conn) {
@@ -78,5 +77,5 @@ func (l *Listener) Close() error {
 
 func (l *Listener) close(err error) {
 	l.err, l.backlog, l.mux.listener = err, nil, nil
-	l.changed.Broadcast()
+	l.changed()
 }

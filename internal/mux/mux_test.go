@@ -2,7 +2,6 @@ package mux
 
 import (
 	"errors"
-	"sync"
 	"testing"
 
 	"github.com/weft/weft/internal/engine"
@@ -40,7 +39,7 @@ func TestAPeerThatBreaksTheRulesIsDropped(t *testing.T) {
 					poller.RunTasks()
 				}
 			}
-			l, err := New(server.Engine, &poller).Listen(new(sync.Cond))
+			l, err := New(server.Engine, &poller).Listen(func() {})
 			check(err)
 			near, err := New(client.Engine, &poller).Dial(client.Peer("server"))
 			check(err)

@@ -30,11 +30,12 @@ func (p *Poller) SetBackground() {
 func (p *Poller) AddExternal(delta int) {
 	p.Duty.external += delta
 	if delta > 0 {
-		p.kick()
+		p.Kick()
 	}
 }
 
-func (p *Poller) kick() {
+// Kick has the progress goroutine look at once. It needs no lock.
+func (p *Poller) Kick() {
 	select {
 	case p.ready <- struct{}{}:
 	default:
@@ -56,7 +57,7 @@ func (p *Poller) attend() {
 		return
 	}
 	if d.Awaited() && d.state == Idle && (p.handoff.Prompt() || !p.ticking) {
-		p.kick()
+		p.Kick()
 	}
 	if d.Wanted() || len(p.dirty) > 0 {
 		p.StartTick()
@@ -82,13 +83,20 @@ func (p *Poller) Leave() {
 	if len(p.dirty) > 0 {
 		p.Flush()
 	}
-	if d.Awaited() && (p.busy() || p.signal.Load()) {
+	if d.Awaited() && (p.busy() || p.signal.Load() || p.siblingsHot != nil && p.siblingsHot.Load() != 0) {
 		p.handoff.Left(Now())
 		if p.handoff.Prompt() {
-			p.kick()
+			p.Kick()
 		}
 	}
 	if d.Wanted() {
+		p.StartTick()
+	}
+}
+
+// Cover follows a round that a sibling's poller has made, which may not come again.
+func (p *Poller) Cover() {
+	if p.busy() {
 		p.StartTick()
 	}
 }

@@ -110,6 +110,9 @@ func (h *Handle) heat() bool {
 	}
 	h.hot, h.used = true, true
 	p.hot = append(p.hot, h)
+	if len(p.hot) == 1 {
+		p.showHeat()
+	}
 	if h.cheap {
 		p.weight++
 		h.source.SetQuiet(h.memory) // its descriptor stays watched, for the peer's death
@@ -129,6 +132,9 @@ func (h *Handle) unheat() {
 	h.hot = false
 	i := slices.Index(p.hot, h)
 	p.hot = slices.Delete(p.hot, i, i+1)
+	if len(p.hot) == 0 {
+		p.showHeat()
+	}
 	if h.cheap {
 		p.weight--
 		h.source.SetQuiet(false)

@@ -50,5 +50,5 @@ func (p *Poller) ServeMail() {
 // alert asks whoever polls to sweep. It needs no lock.
 func (p *Poller) alert() {
 	p.signal.Store(true)
-	p.kick()
+	p.Kick()
 }

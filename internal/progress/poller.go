@@ -57,6 +57,9 @@ type Poller struct {
 	alarm   *time.Timer
 	alarmAt time.Duration
 
+	siblingsHot *atomic.Uint64 // see Join
+	bit         uint64
+
 	mailbox mailbox
 	closed  bool // guarded by the mailbox's lock too
 	watcher sync.WaitGroup
@@ -89,6 +92,24 @@ func (p *Poller) Open(auto bool) (err error) {
 	p.alarm.Stop()
 	p.watcher.Go(func() { p.epoll.watch(p.alert) })
 	return nil
+}
+
+// Join makes p one of several Pollers whose callers poll for each other. They share hot, in
+// which p keeps bit number index set while it has hot sources. While awaited is not 0, somebody
+// may be waiting for any of them.
+func (p *Poller) Join(hot *atomic.Uint64, index int, awaited *atomic.Int32) {
+	p.siblingsHot, p.bit, p.Duty.anywhere = hot, 1<<index, awaited
+	p.showHeat()
+}
+
+func (p *Poller) showHeat() {
+	switch {
+	case p.siblingsHot == nil:
+	case len(p.hot) > 0:
+		p.siblingsHot.Or(p.bit)
+	default:
+		p.siblingsHot.And(^p.bit)
+	}
 }
 
 // Defer has t run at the end of this round, or in the next.

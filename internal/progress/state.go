@@ -1,5 +1,7 @@
 package progress
 
+import "sync/atomic"
+
 // State says who has the duty of polling a shard. Only one goroutine polls at a
 // time, and other callers that wait are parked.
 //
@@ -33,9 +35,10 @@ const (
 type Duty struct {
 	state    State
 	auto     bool
-	parked   int // callers that sleep until their requests end
-	woken    int // callers that were woken, and have yet to run
-	external int // those who wait outside Weft, as on a wait descriptor
+	parked   int           // callers that sleep until their requests end
+	woken    int           // callers that were woken, and have yet to run
+	external int           // those who wait outside Weft, as on a wait descriptor
+	anywhere *atomic.Int32 // see Poller.Join
 }
 
 // State returns who polls.
@@ -69,7 +72,12 @@ func (d *Duty) Release(who State) {
 func (d *Duty) Holds(who State) bool { return d.state == who && d.woken == 0 }
 
 // Awaited reports whether anybody sleeps who depends on progress.
-func (d *Duty) Awaited() bool { return d.parked+d.external > 0 }
+func (d *Duty) Awaited() bool {
+	return d.parked+d.external > 0 || d.anywhere != nil && d.anywhere.Load() > 0
+}
+
+// Woken returns how many callers have been woken, and have yet to run.
+func (d *Duty) Woken() int { return d.woken }
 
 // Wanted reports whether the progress goroutine should poll when no caller does.
 func (d *Duty) Wanted() bool { return d.auto || d.Awaited() }

@@ -38,6 +38,10 @@ type Endpoint struct {
 // Start opens an endpoint that has name as its address, in place of any that had.
 // cfg needs no field set.
 func (w *World) Start(name string, cfg engine.Config) *Endpoint {
+	return w.start(name, cfg, engine.New)
+}
+
+func (w *World) start(name string, cfg engine.Config, newEngine func(engine.Config) *engine.Engine) *Endpoint {
 	e := &Endpoint{
 		Name: name, Queue: cfg.Queue, Regions: cmp.Or(cfg.Regions, new(engine.Regions)),
 		world: w, revive: cfg.Revive, named: make(map[string]*engine.Peer), dials: make(map[*engine.Peer]*int),
@@ -50,7 +54,7 @@ func (w *World) Start(name string, cfg engine.Config) *Endpoint {
 		binary.LittleEndian.PutUint64(e.ID[:], w.Rand.Uint64())
 	}
 	cfg.ID, cfg.Queue, cfg.Regions, cfg.Driver, cfg.Owner = e.ID, e.Queue, e.Regions, owner{e}, owner{e}
-	e.Engine = engine.New(cfg)
+	e.Engine = newEngine(cfg)
 	e.Regions.Serve(e.Engine, e.Engine.Revoke)
 	e.Listen(name)
 	return e
