@@ -13,6 +13,7 @@ import (
 	"github.com/weft/weft/internal/collective/reduce"
 	"github.com/weft/weft/internal/collective/schedule"
 	"github.com/weft/weft/internal/core"
+	"github.com/weft/weft/internal/job"
 )
 
 // Group is a set of processes, numbered by rank, that call collectives together.
@@ -22,8 +23,8 @@ import (
 // When a call fails on one rank, for any reason, the group is broken: that call
 // and all later ones fail on the other ranks too, with a [RankError] that names
 // the cause. A rank that had done its part by then learns of it in its next
-// call. After a failure the output is undefined, and [Group.Shrink] gives a
-// group that works.
+// call. After a failure the output is undefined, and [Group.Shrink] or
+// [Group.Grow] gives a group that works.
 //
 // A call that has waited for WEFT_WAIT_WARNING logs which ranks have not made it. One
 // that has waited 200 ms when its deadline passes names them in its error, and takes
@@ -41,7 +42,10 @@ type ranks struct {
 	family *family
 	inner  *core.Group
 	rank   int
-	peers  []*Peer
+	peers  []atomic.Pointer[Peer] // those that have been asked for
+
+	split    bool // it, or a group that it came from, came from Split
+	replaced []int
 
 	mu       sync.Mutex
 	closed   bool
@@ -56,6 +60,7 @@ type ranks struct {
 type family struct {
 	endpoint *Endpoint
 	table    *schedule.Table
+	job      *job.Job
 	open     atomic.Int64
 }
 
@@ -76,9 +81,9 @@ var (
 	ErrAbandoned = collective.ErrAbandoned
 )
 
-func newGroup(j *family, inner *core.Group, rank int, peers []*Peer) *Group {
+func newGroup(j *family, inner *core.Group, rank int) *Group {
 	j.open.Add(1)
-	return (&ranks{family: j, inner: inner, rank: rank, peers: peers}).on(0)
+	return (&ranks{family: j, inner: inner, rank: rank, peers: make([]atomic.Pointer[Peer], inner.Size())}).on(0)
 }
 
 func (r *ranks) on(channel int) *Group { return &Group{ranks: r, call: r.inner.NewCollective(channel)} }
@@ -94,12 +99,18 @@ func (g *Group) Size() int { return len(g.peers) }
 func (g *Group) Endpoint() *Endpoint { return g.family.endpoint }
 
 // Peer returns another rank's Peer, for messages and remote memory. It returns
-// nil for this rank, and for a rank that does not exist.
+// nil for this rank, and for a rank that does not exist. In a large job, the first call
+// for a rank may wait for a connection. If none can be made, the Peer is a lost one.
 func (g *Group) Peer(rank int) *Peer {
-	if rank < 0 || rank >= len(g.peers) {
+	if rank < 0 || rank >= len(g.peers) || rank == g.rank {
 		return nil
 	}
-	return g.peers[rank]
+	p := g.peers[rank].Load()
+	if p == nil {
+		p = (*Peer)(g.inner.Peer(rank))
+		g.peers[rank].Store(p)
+	}
+	return p
 }
 
 // Algorithms returns the table by which collectives choose their algorithms.
@@ -159,7 +170,8 @@ func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
 		}
 	}
 	slices.SortStableFunc(members, func(a, b int) int { return cmp.Compare(all[a][1], all[b][1]) })
-	sub := g.subgroup(g.call.Subgroup(members), members)
+	sub := g.subgroup(ctx, g.call.Subgroup(members), members)
+	sub.split = true
 	// The Allgather may have failed on another member, which would never take part in sub.
 	// Past the barrier every member has it, and one that fails there can say so through it.
 	err := Barrier(ctx, g)
@@ -175,12 +187,11 @@ func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
 	return nil, err
 }
 
-func (g *Group) subgroup(inner *core.Group, members []int) *Group {
-	peers := make([]*Peer, len(members))
-	for i, rank := range members {
-		peers[i] = g.peers[rank]
-	}
-	return newGroup(g.family, inner, slices.Index(members, g.rank), peers)
+func (g *Group) subgroup(ctx context.Context, inner *core.Group, members []int) *Group {
+	_ = inner.Connect(ctx) // the group's first call finds a rank that is lost
+	sub := newGroup(g.family, inner, slices.Index(members, g.rank))
+	sub.split = g.split
+	return sub
 }
 
 // Shrink returns a new group of the ranks that are left, in their old order. It
@@ -195,7 +206,7 @@ func (g *Group) Shrink(ctx context.Context) (*Group, error) {
 	if err != nil {
 		return nil, failure("shrink", nil, err)
 	}
-	return g.subgroup(inner, survivors), nil
+	return g.subgroup(ctx, inner, survivors), nil
 }
 
 // Close leaves the group, without waiting for the other ranks. They can finish

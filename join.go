@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net"
-	"time"
+	"slices"
 
 	"github.com/weft/weft/internal/collective/schedule"
 	"github.com/weft/weft/internal/core"
@@ -36,31 +36,28 @@ type JoinConfig struct {
 	Algorithms string
 }
 
-// joinTimeout covers a cluster that is slow to start its last rank.
-const joinTimeout = 10 * time.Minute
-
-// Join opens an endpoint, connects it to every other rank of the job, and
-// returns the group of them all. It finds them through the first of these:
+// Join opens an endpoint, and returns the group of all the ranks of the job. It finds
+// them through the first of these:
 //
 //   - cfg.Addrs;
 //   - RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, as `weft run` and torchrun set them;
 //   - PMI, as MPICH's mpiexec and srun --mpi=pmi2 provide it;
-//   - the rank and size of Open MPI, Slurm, Kubernetes or another launcher, with
-//     MASTER_ADDR and MASTER_PORT.
+//   - PMIx, as Open MPI's mpirun and srun --mpi=pmix provide it: see package launcher/pmix;
+//   - the variables of Slurm, LeaderWorkerSet or an indexed Job of Kubernetes;
+//   - the rank and size of another launcher, with MASTER_ADDR and MASTER_PORT.
+//
+// In a job of up to 16 ranks, each is then connected to every other. In a larger one, each
+// is connected to about twice the logarithm of their number, and to the rest on first use.
 //
 // With no sign of a launcher, the process is a job of one rank. Variables that are
 // partial or in conflict are an error. Join waits for late ranks until ctx ends, or
-// for ten minutes if ctx has no deadline.
+// for ten minutes if ctx has no deadline, and logs what it waits for. A process that
+// takes the place of a lost rank waits until the others call [Group.Grow], or join again.
 //
 // A process that reaches another job's rank 0, or claims a rank that is taken,
 // fails with [ErrMismatch], and that job goes on. Any other peer that connects while
 // the job forms is disconnected, and its messages are dropped.
 func Join(ctx context.Context, cfg JoinConfig) (*Group, error) {
-	if _, ok := ctx.Deadline(); !ok {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, joinTimeout)
-		defer cancel()
-	}
 	g, err := cfg.join(ctx)
 	return g, failure("join", nil, err)
 }
@@ -77,20 +74,55 @@ func (cfg *JoinConfig) join(ctx context.Context) (*Group, error) {
 	case len(cfg.Addrs) > 0 && cfg.Launcher != "":
 		return nil, invalid("Addrs takes the place of a launcher, so Launcher cannot be set too")
 	}
-	j, err := job.Join(ctx, job.Config{
-		Addrs: cfg.Addrs, Rank: cfg.Rank, Launcher: cfg.Launcher, ID: cfg.JobID, Table: table.String(),
-		Address: cfg.Config.Address, Advertised: cfg.Config.Advertise != "", Open: cfg.Config.openRank,
+	j, all, err := job.Join(ctx, job.Config{
+		Addrs: cfg.Addrs, Rank: cfg.Rank, Launcher: cfg.Launcher, ID: cfg.JobID, Table: table,
+		Address: cfg.Config.Address, Advertised: cfg.Config.Advertise != "", Insecure: cfg.Config.Insecure,
+		Logger: cfg.Config.Logger, Open: cfg.Config.openRank,
 	})
 	if err != nil {
 		return nil, err
 	}
-	peers := make([]*Peer, len(j.Peers))
-	for rank, p := range j.Peers {
-		peers[rank] = (*Peer)(p)
-	}
-	inner := j.Endpoint.NewGroup(j.Rank, j.Peers, j.Places, table)
-	return newGroup(&family{endpoint: (*Endpoint)(j.Endpoint), table: table}, inner, j.Rank, peers), nil
+	return (&family{endpoint: (*Endpoint)(j.Endpoint), table: table, job: j}).whole(all), nil
 }
+
+func (f *family) whole(all job.Group) *Group {
+	g := newGroup(f, all.Group, all.Rank)
+	g.replaced = all.Replaced
+	return g
+}
+
+// Grow returns a new group of all the job's ranks, each with the number that [Join] gave
+// it. Every rank that is left calls Grow, and a new process calls Join in the place of each
+// that was lost, with the settings that it had. That may be rank 0, if its successor has the
+// same address. The survivors keep their endpoints, and so their peers, regions and unread
+// messages. [Group.Replaced] tells which ranks are new.
+//
+// Grow waits for them as Join does, and starts over if another rank is lost meanwhile. If
+// that happens at the very end, the new group's first call fails, and it can grow in turn.
+//
+// g may have come from Join, Shrink or Grow, but not from Split. Grow breaks it if it was not
+// broken, and it must still be closed.
+func (g *Group) Grow(ctx context.Context) (*Group, error) {
+	g.mu.Lock()
+	closed := g.closed
+	g.mu.Unlock()
+	switch {
+	case closed:
+		return nil, failure("grow", nil, ErrClosed)
+	case g.split:
+		return nil, failure("grow", nil, invalid("a group that came from Split cannot grow; grow the job's, and split that"))
+	}
+	g.inner.Break("growing")
+	all, err := g.family.job.Grow(ctx)
+	if err != nil {
+		return nil, failure("grow", nil, err)
+	}
+	return g.family.whole(all), nil
+}
+
+// Replaced returns the ranks of g that came by [Join] while the others came by
+// [Group.Grow], and so have none of the job's state. Every rank gets the same list.
+func (g *Group) Replaced() []int { return slices.Clone(g.replaced) }
 
 // openRank is a job.Config.Open.
 func (cfg *Config) openRank(host, port string, secret []byte) (*core.Endpoint, error) {

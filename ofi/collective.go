@@ -64,7 +64,7 @@ func (d *Domain) QueryCollective(coll CollectiveOp, op AtomicOp, t Datatype) (Co
 	if err != nil {
 		return CollectiveAttr{}, err
 	}
-	return CollectiveAttr{Count: math.MaxInt / elem.Size, Size: elem.Size, MaxMembers: job.MaxRanks}, nil
+	return CollectiveAttr{Count: math.MaxInt / elem.Size, Size: elem.Size, MaxMembers: job.MaxMembers}, nil
 }
 
 // Barrier completes once every member has posted it (fi_barrier, fi_barrier2).

@@ -32,7 +32,11 @@ func (e *Error) Error() string {
 	}
 	// The code stays on the first line of a cause that has several.
 	first, rest, more := strings.Cut(cause.Error(), "\n")
-	text = fmt.Sprintf("%s: %s (%s)", text, first, e.Code.name())
+	code := " (" + e.Code.name() + ")"
+	if inner, ok := errors.AsType[*Error](cause); ok {
+		first = strings.Replace(first, " ("+inner.Code.name()+")", "", 1)
+	}
+	text += ": " + first + code
 	if more {
 		text += "\n" + rest
 	}

@@ -46,8 +46,8 @@ func (ep *Endpoint) JoinCollective(set *AVSet, context uint64) (*Group, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(members) > job.MaxRanks {
-		return nil, errorf(op, EINVAL, "the set has %d members, and the limit is %d", len(members), job.MaxRanks)
+	if len(members) > job.MaxMembers {
+		return nil, errorf(op, EINVAL, "the set has %d members, and the limit is %d", len(members), job.MaxMembers)
 	}
 	g := &Group{ep: ep, ranks: make(map[Addr]int)}
 	for rank, addr := range members {

@@ -116,13 +116,8 @@ func (g *Group) addMember(rank int, neighbour bool) *member {
 // Peer returns another rank's peer, and dials it if this is its first use.
 func (g *Group) Peer(rank int) *engine.Peer { return g.ranks.Peer(rank) }
 
-// Contacts returns the peers of the neighbours and the contacts.
-func (g *Group) Contacts() (peers []*engine.Peer) {
-	for _, m := range g.contacts {
-		peers = append(peers, m.peer)
-	}
-	return peers
-}
+// Size returns the number of ranks.
+func (g *Group) Size() int { return g.layout.Size }
 
 // Registry is the groups of one endpoint. It brings each the introductions that no
 // receive awaits.

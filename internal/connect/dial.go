@@ -28,6 +28,11 @@ var errStarted = errors.New("the peer has just started")
 // keeps trying, until PeerTimeout or the end of ctx; the error then wraps
 // fault.PeerLost, the last cause, and the error of ctx if that has ended.
 func (n *Node) Dial(ctx context.Context, addr string, hello link.Hello) (link.Conn, link.Hello, error) {
+	return n.dial(ctx, addr, hello, false)
+}
+
+// dial is Dial. If the endpoint has listened before, nobody's being there is final.
+func (n *Node) dial(ctx context.Context, addr string, hello link.Hello, listened bool) (link.Conn, link.Hello, error) {
 	a, err := dialAddress(addr)
 	if err != nil {
 		return nil, link.Hello{}, err
@@ -45,7 +50,7 @@ func (n *Node) Dial(ctx context.Context, addr string, hello link.Hello) (link.Co
 	defer cancel()
 	defer context.AfterFunc(n.ctx, cancel)()
 
-	d := dialing{node: n, addr: a, hello: hello}
+	d := dialing{node: n, addr: a, hello: hello, attempt: attemptOf(ctx)}
 	var cause error
 	for pause := firstPause; ; pause = min(2*pause, lastPause) {
 		err := d.round(limited)
@@ -57,9 +62,12 @@ func (n *Node) Dial(ctx context.Context, addr string, hello link.Hello) (link.Co
 		case final(err):
 			n.warnRefused(addr, err)
 			return nil, link.Hello{}, NameLimit(err)
+		case listened && d.absent:
+			return nil, link.Hello{}, err
 		case cause == nil || !expired(limited) || d.waited:
 			cause = err // the last attempt, cut short, would hide the reason
 		}
+		d.attempt.note(cause)
 		select {
 		case <-time.After(pause/2 + rand.N(pause/2)):
 			continue
@@ -84,7 +92,10 @@ func expired(ctx context.Context) bool {
 
 // flatten keeps the node's own time limit from passing for the caller's.
 func flatten(err error) error {
-	if errors.Is(err, context.DeadlineExceeded) {
+	switch {
+	case errors.Is(err, ErrSilent):
+		return fault.Errorf(ErrSilent, "%s", err.Error())
+	case errors.Is(err, context.DeadlineExceeded):
 		return errors.New(err.Error())
 	}
 	return err
@@ -141,6 +152,8 @@ type dialing struct {
 	hello   link.Hello
 	started bool // the peer has answered, so what it lacks now it will never have
 	waited  bool // the last round was long enough to say something of the peer
+	absent  bool // the last round found that nobody listens
+	attempt *Attempt
 
 	conn link.Conn
 	peer link.Hello
@@ -153,10 +166,14 @@ func (d *dialing) round(ctx context.Context) error {
 	if d.addr.file != "" {
 		return d.trySocket(ctx)
 	}
+	d.absent = false
+	d.attempt.await("to the lookup of " + d.addr.host)
 	ips, err := d.addr.resolve(ctx)
 	if err != nil {
 		return err
 	}
+	d.attempt.await("from " + d.addr.String())
+	absent := 0
 	var worst error
 	for i, ip := range ips {
 		// An address that swallows packets must leave time for the others.
@@ -170,13 +187,17 @@ func (d *dialing) round(ctx context.Context) error {
 		if worst == nil || final(worst) {
 			worst = err
 		}
+		if errors.Is(err, errVacant) {
+			absent++
+		}
 	}
+	d.absent = absent == len(ips)
 	return worst
 }
 
 // try offers one address to each provider in turn.
 func (d *dialing) try(ctx context.Context, to netip.AddrPort) error {
-	target := Target{Addr: to, Host: d.addr.host, Hello: d.hello}
+	target := Target{Addr: to, Host: d.addr.host, Hello: d.hello, attempt: d.attempt}
 	var passed passes
 	for _, p := range d.node.paths {
 		err := d.node.mayCarry(p.Provider, to.Addr())
@@ -228,9 +249,17 @@ func (p passes) Error() string {
 	return strings.Join(texts, "; ")
 }
 
+// errVacant says that no provider has a listener at an address.
+var errVacant = errors.New("vacant")
+
+// Vacant reports whether a dial failed because the host answered that nobody listens there.
+func Vacant(err error) bool { return errors.Is(err, errVacant) }
+
 // verdict is final unless the peer may yet appear on some provider.
 func (p passes) verdict() error {
 	switch {
+	case errors.Is(p, ErrAbsent) && (errors.Is(p, errNoListener) || !HungUp(p)):
+		return fault.Errorf(errVacant, "%s", p.Error())
 	case errors.Is(p, ErrAbsent):
 		return errors.New(p.Error())
 	case errors.Is(p, fault.Auth):

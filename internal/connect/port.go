@@ -108,7 +108,7 @@ func (n *Node) DialPort(ctx context.Context, to Target, r Request) (*admit.Sessi
 
 // DialTCP opens a TCP connection. from may be invalid. Its errors suit Driver.Dial.
 func DialTCP(ctx context.Context, from netip.Addr, to netip.AddrPort) (*net.TCPConn, error) {
-	dialer := net.Dialer{KeepAlive: -1}
+	dialer := net.Dialer{KeepAlive: -1, Control: sharePort}
 	c, err := dialer.DialTCP(ctx, "tcp", netip.AddrPortFrom(from, 0), to)
 	if errors.Is(err, errNoListener) {
 		err = fmt.Errorf("%w: %w", ErrAbsent, err)

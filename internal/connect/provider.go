@@ -67,6 +67,7 @@ type Target struct {
 	Hello link.Hello // the dialler's own, complete
 	// Answered is for admit.Config. It may be nil.
 	Answered func() error
+	attempt  *Attempt // may be nil
 }
 
 // Why a Driver passes its turn.

@@ -167,6 +167,9 @@ func (n *Node) AsListener() admit.Config {
 
 // AsDialler returns the dialler's part in a handshake.
 func (n *Node) AsDialler(to Target, provider string) admit.Config {
+	if to.attempt != nil {
+		to.attempt.note(ErrSilent)
+	}
 	cfg := n.asEither(to.Hello)
 	cfg.Provider, cfg.Host, cfg.Answered = provider, to.Host, to.Answered
 	return cfg

@@ -26,7 +26,9 @@ type dial struct {
 	data     []byte // the application's, for a connected endpoint
 	started  time.Time
 	attempts int
-	claimed  bool // the address had a claimant when the last attempt began
+	claimed  bool    // the address had a claimant when the last attempt began
+	target   *target // if it must reach one instance
+	progress connect.Attempt
 }
 
 // Dial implements engine.Owner.
@@ -34,11 +36,11 @@ func (o *owner) Dial(p *engine.Peer, again error) {
 	e := (*Endpoint)(o)
 	d := e.peers.dials[p]
 	if d == nil {
-		d = &dial{name: p.Name, started: time.Now()}
+		d = &dial{name: p.Name, started: time.Now(), target: e.ranks.targets[p]}
 		if e.receiver != nil {
 			d.data = e.receiver.conn.data
 		}
-		d.ctx, d.cancel = context.WithCancel(context.Background())
+		d.ctx, d.cancel = context.WithCancel(connect.WithAttempt(context.Background(), &d.progress))
 		e.peers.dials[p] = d
 	}
 	attempt, claimed := d.attempts, e.claimant(p.Name, p.Context) != nil
@@ -144,6 +146,9 @@ func (d *dial) backOff(attempt int, cause error, timeout time.Duration) error {
 
 // reach makes one connection to p. It needs no lock.
 func (e *Endpoint) reach(p *engine.Peer, d *dial) (link.Conn, link.Hello, error) {
+	if d.target != nil {
+		return e.node.DialInstance(d.ctx, d.target.id, d.target.routes)
+	}
 	purpose := e.node.Config().Purpose
 	self := link.Hello{ID: e.node.ID(), Name: e.node.Name(), From: e.index}
 	mayBeSelf := p.Context == e.index && purpose != link.Connected
@@ -182,6 +187,9 @@ func (e *Endpoint) dialled(p *engine.Peer, d *dial, a arrival, err error) {
 	case e.stopped:
 		a.conn.Close()
 	case wanted:
+		if d.target != nil {
+			p.Name = a.hello.Name // the route that worked
+		}
 		e.engine.Attach(a.conn, a.hello, p, nil)
 	case a.foreign() && a.hello.Purpose != link.Connected: // libfabric may already have sent on it
 		e.engine.Attach(a.conn, a.hello, nil, nil)

@@ -43,6 +43,7 @@ type Endpoint struct {
 	blocking  bool // it came from Open, and will have no Context
 
 	peers   peerTable
+	ranks   rankTable
 	numbers numbering
 	past    pastStats
 	workers workers
@@ -265,6 +266,7 @@ func (e *Endpoint) stop() (late error) {
 	for p := range e.peers.connecting {
 		e.wakeConnecting(p)
 	}
+	e.ranks.endDials()
 	e.engine.Close(errEndpointClosed)
 	ctx, cancel := context.WithTimeout(context.Background(), e.peerTimeout())
 	defer cancel()

@@ -13,22 +13,9 @@ import (
 
 // Group is an endpoint's part in a set of ranks that call collectives together.
 type Group struct {
-	shard *shard
-	inner *collective.Group
-}
-
-// NewGroup returns the group of peers, by rank, in which this endpoint's is nil.
-// places names each rank's host. All ranks give the same places and table.
-func (e *Endpoint) NewGroup(rank int, peers []*Peer, places []string, table *schedule.Table) *Group {
-	inner := make([]*engine.Peer, len(peers))
-	for i, p := range peers {
-		inner[i] = p.engine()
-	}
-	cfg := e.groupConfig(inner, table)
-	cfg.Rank, cfg.Hosts = rank, collective.Hosts(places)
-	e.shard.Lock()
-	defer e.shard.Unlock()
-	return &Group{e.shard, collective.New(cfg)}
+	endpoint *Endpoint
+	shard    *shard
+	inner    *collective.Group
 }
 
 func (e *Endpoint) groupConfig(peers []*engine.Peer, table *schedule.Table) collective.Config {
@@ -93,7 +80,7 @@ func (c *Collective) Subgroup(ranks []int) *Group {
 	g := c.group
 	g.shard.Lock()
 	defer g.shard.Unlock()
-	return &Group{g.shard, g.inner.Subgroup(ranks, uint64(c.Channel), g.inner.Finished(c.Channel))}
+	return &Group{g.endpoint, g.shard, g.inner.Subgroup(ranks, uint64(c.Channel), g.inner.Finished(c.Channel))}
 }
 
 // Shrink breaks the group, agrees with the other ranks on who is left, and returns
@@ -113,7 +100,7 @@ func (g *Group) Shrink(ctx context.Context) (survivors []int, next *Group, err e
 	if err != nil {
 		return nil, nil, err
 	}
-	return survivors, &Group{g.shard, g.inner.Subgroup(survivors, collective.ShrinkSalt)}, nil
+	return survivors, &Group{g.endpoint, g.shard, g.inner.Subgroup(survivors, collective.ShrinkSalt)}, nil
 }
 
 // Fail breaks the group, with a rank to blame. It returns the first cause, which

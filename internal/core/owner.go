@@ -11,6 +11,9 @@ type owner Endpoint
 // Admit implements engine.Owner.
 func (o *owner) Admit(hello link.Hello) *engine.Peer {
 	e := (*Endpoint)(o)
+	if p := e.ranks.expected(hello.ID); p != nil {
+		return p
+	}
 	if !e.reconnect { // a name is only the peer's word, so it does not lead Connect to this Peer
 		return e.engine.NewPeer(hello.Name, hello.From)
 	}
@@ -21,7 +24,7 @@ func (o *owner) Admit(hello link.Hello) *engine.Peer {
 func (o *owner) Connected(p *engine.Peer, proved *link.Identity, data []byte) {
 	e := (*Endpoint)(o)
 	e.endDial(p)
-	e.node.Config().Logger.Debug("connected", "subsys", "ep_ctrl", "provider", p.Path(), "peer", p.Name)
+	e.node.Config().Logger.Info("connected", "subsys", "ep_ctrl", "provider", p.Path(), "peer", p.Name)
 	peer := e.adopt(p)
 	if e.reconnect {
 		peer.instance = p.ID()
@@ -30,6 +33,7 @@ func (o *owner) Connected(p *engine.Peer, proved *link.Identity, data []byte) {
 	}
 	peer.path, peer.conn, peer.done = p.Path(), p.Conn(), make(chan struct{})
 	peer.identity = proved
+	e.ranks.connected(peer)
 	if e.receiver != nil {
 		e.receiver.connected(p, data)
 	}

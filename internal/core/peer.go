@@ -185,14 +185,9 @@ func (e *Endpoint) connect(ctx context.Context, addr string, redirected *redirec
 
 // awaitDial waits for p's dial to end. The last caller to give up ends the dial.
 func (e *Endpoint) awaitDial(ctx context.Context, p *engine.Peer) error {
-	waiters, w := e.peers.connecting, new(progress.Waiter)
-	waiters[p] = append(waiters[p], w)
-	err := e.shard.wait(ctx, w)
-	if err != nil {
-		waiters[p] = slices.DeleteFunc(waiters[p], func(other *progress.Waiter) bool { return other == w })
-		if len(waiters[p]) == 0 {
-			p.Fail(err)
-		}
+	err := e.outlastDial(ctx, p)
+	if err != nil && len(e.peers.connecting[p]) == 0 {
+		p.Fail(err)
 	}
 	return err
 }

@@ -5,358 +5,473 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
+	"net/netip"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/weft/weft/internal/collective"
-	"github.com/weft/weft/internal/connect"
-	"github.com/weft/weft/internal/core"
 	"github.com/weft/weft/internal/fault"
-	"github.com/weft/weft/internal/mem"
+	"github.com/weft/weft/internal/link"
 )
 
-// bootstrap connects every rank to every other.
+// A round is one attempt to form the job. Rank 0's is the only address that the others
+// know, but a connection to each would cost it memory in proportion to the job. So it
+// arranges them in a tree, in the order in which they come.
 //
 //  1. Each rank sends rank 0 a hello, with its address.
-//  2. Rank 0 sends each the table of all addresses.
-//  3. Each dials the ranks below it, sends them a hello, and awaits those of the ranks above.
-//  4. Each drops the peers that are no ranks, and reports to rank 0.
-//  5. Rank 0 does the same, and sends each the result.
+//  2. Rank 0 keeps the first fanOut as its children. It sends any later one to wait at an
+//     earlier one, and hangs up.
+//  3. When all have come, the table of addresses goes down the tree.
+//  4. Each rank makes the group, connects to its neighbours, and reports up the tree.
+//  5. The word to start goes down. No rank returns before that, so the group of one that
+//     does has every member, and a member that then fails can tell it through that group.
 //
-// The program's messages share the endpoint with these. No rank returns before the
-// result, so none can be sent while another rank still receives from anyone.
-type bootstrap struct {
+// A failure, or the loss of a parent or a child, spreads along the tree.
+type round struct {
 	*member
-	endpoint *core.Endpoint
-	table    string        // a digest of the table of algorithms
+	net      network
+	vantage  vantage
+	id       uint64 // from rank 0's status; it tells this round's messages from a failed one's
+	survivor bool
+	healing  bool          // some rank is a survivor
 	timeout  time.Duration // the endpoint's peer timeout
 	cancel   context.CancelCauseFunc
-	addrs    []address    // by rank
-	peers    []*core.Peer // by rank
-	refusal  string       // why the last stranger was turned away
+
+	position int // in the tree
+	parent   relative
+	children []relative
+	ready    int      // how many of them have reported
+	news     *message // for a child that attaches: the table, or which ranks are awaited
+	table    table
 }
 
-const (
-	maxDials = 32
-	// statusPause trades how soon a rank finds that its job is forming against the load
-	// of asking.
-	statusPause = 20 * time.Millisecond
-	// leaveGrace is how long rank 0 may take to notice that a rank has closed its group.
-	// Until then that rank's next Join looks like a duplicate.
-	leaveGrace = time.Second
-)
-
-func connectRanks(ctx context.Context, e *core.Endpoint, m *member, table string) (*Job, error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	b := &bootstrap{member: m, endpoint: e, table: table, timeout: e.Node().Config().PeerTimeout, cancel: cancel,
-		addrs: make([]address, m.size), peers: make([]*core.Peer, m.size)}
-	run := b.follow
-	if m.rank == 0 {
-		run = b.lead
-	}
-	if err := run(ctx); err != nil {
-		return nil, err
-	}
-	job := &Job{Endpoint: e, Rank: m.rank, Peers: b.peers}
-	for _, a := range b.addrs {
-		job.Places = append(job.Places, a.Place)
-	}
-	return job, nil
+// relative is a parent or a child.
+type relative struct {
+	peer peer
+	rank int
 }
 
-// lead is rank 0's part.
-func (b *bootstrap) lead(ctx context.Context) error {
-	b.addrs[0] = b.self
-	status, err := publishStatus(b.endpoint, header{b.identity, b.size})
-	if err != nil {
-		return err
-	}
-	var result message
-	err = b.gather(ctx)
-	if err == nil {
-		status.start(b.peers) // first, so that no process that connects from now on sends a hello
-		b.dropStrangers()
+// fanOut trades the connections of a rank against the depth of the tree.
+const fanOut = 16
+
+// network is what a round needs of an endpoint.
+type network interface {
+	reach(ctx context.Context, id link.ID, routes []string) (peer, error)
+	// next returns the next message, or nil for one that is too long. The limit is maxMessage,
+	// but for the messages of parent. It returns those that are there even if ctx has ended.
+	next(ctx context.Context, parent peer, limit int64) (peer, []byte, error)
+	// form makes the group, and connects to the neighbours.
+	form(ctx context.Context, id uint64, d directory) error
+	// turnAway deals with a peer that has no part in the job.
+	turnAway(p peer, why string)
+	// waiting hears what the round is waiting for.
+	waiting(what string)
+	// dropStrangers turns away those that are no ranks and have sent the program a message,
+	// or with all, which needs form, every one. It returns why the last one was turned away.
+	dropStrangers(all bool) (refusal string)
+}
+
+// peer is what a round needs of a connection. A *core.Peer is one.
+type peer interface {
+	SendSetup(ctx context.Context, data []byte) error
+	Identity() link.Identity
+	IsRank() bool
+	Done() <-chan struct{}
+	Err() error
+	Close()
+}
+
+// run takes part in the round: as rank 0 if root is nil.
+func (r *round) run(ctx context.Context, root peer) (err error) {
+	ctx, r.cancel = context.WithCancelCause(ctx)
+	defer r.cancel(nil)
+	r.healing = r.survivor
+	if root == nil {
+		err = r.gather(ctx)
 	} else {
-		result.Failure = err.Error()
+		err = r.enter(ctx, root)
 	}
-	for _, p := range b.peers {
-		if p != nil {
-			b.tell(ctx, p, result) // the group's first call finds a rank that is lost
+	if err == nil {
+		err = r.connect(ctx)
+	}
+	if err != nil {
+		for _, to := range append(r.children, r.parent) {
+			r.tell(ctx, to.peer, r.failure(err))
 		}
 	}
 	return err
 }
 
-// tell sends the last message that p gets from rank 0, even if ctx has ended.
-func (b *bootstrap) tell(ctx context.Context, p *core.Peer, m message) {
-	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), b.timeout)
-	defer stop()
-	_ = p.Send(ctx, tagFromRoot, m.encode()) // p finds the connection closed instead
+// failure returns the message that passes err on.
+func (r *round) failure(err error) message {
+	m := message{Kind: kindFailure, Rank: r.rank, Text: err.Error()}
+	if f, ok := errors.AsType[*collective.Failure](err); ok {
+		m.Rank, m.Text, m.Lost = f.Rank, f.Err.Error(), errors.Is(f, fault.PeerLost)
+	}
+	if heard, ok := errors.AsType[hearsay](err); ok {
+		m.Text = string(heard)
+	}
+	return m
 }
 
-// gather takes every rank's hello, sends the table, and takes every rank's report.
-func (b *bootstrap) gather(ctx context.Context) error {
-	for hellos, reports := 1, 1; reports < b.size; {
-		from, tag, m, err := b.next(ctx, anyTag)
-		if err != nil && hellos < b.size {
-			return b.waitingError(err)
+// tooLate returns the answer to a rank that must wait for another round than id.
+func (r *round) tooLate(id uint64) message {
+	return message{Kind: kindFailure, Round: id, Rank: r.rank, Lost: true, Text: "that attempt to form the job is over"}
+}
+
+func twoProcesses(rank int) string {
+	return fmt.Sprintf("two processes say that they are rank %d, and another came first", rank)
+}
+
+// hearsay is another rank's words.
+type hearsay string
+
+func (h hearsay) Error() string { return fmt.Sprintf("another rank reports %.*q", maxText, string(h)) }
+
+func (r *round) failureOf(m message) error {
+	kind := collective.ErrAbandoned
+	if m.Lost {
+		kind = fault.PeerLost
+	}
+	return &collective.Failure{Rank: min(max(m.Rank, 0), r.size-1), Err: fmt.Errorf("%w: %w", kind, hearsay(m.Text))}
+}
+
+// tell sends a message even if ctx has ended. If that fails, the peer's loss says so.
+func (r *round) tell(ctx context.Context, p peer, m message) {
+	if p == nil {
+		return
+	}
+	ctx, stop := context.WithTimeout(context.WithoutCancel(ctx), r.timeout)
+	defer stop()
+	m.Round = cmp.Or(m.Round, r.id)
+	_ = p.SendSetup(ctx, m.encode())
+}
+
+func (r *round) tellChildren(ctx context.Context, m message) {
+	r.news = &m
+	for _, child := range r.children {
+		r.tell(ctx, child.peer, m)
+	}
+}
+
+// watch ends the round if a relative is lost before ctx ends.
+func (r *round) watch(ctx context.Context, kin relative) {
+	go func() {
+		select {
+		case <-kin.peer.Done():
+			r.cancel(&collective.Failure{Rank: kin.rank, Err: kin.peer.Err()})
+		case <-ctx.Done():
 		}
+	}()
+}
+
+func (r *round) adopt(ctx context.Context, child relative) {
+	r.children = append(r.children, child)
+	r.watch(ctx, child)
+	if r.news != nil {
+		r.tell(ctx, child.peer, *r.news)
+	}
+}
+
+func (r *round) childCount() int { return min(max(r.size-(fanOut*r.position+1), 0), fanOut) }
+
+// step deals with one message. It returns a hello, or a message of the parent's, for the
+// caller to deal with, and otherwise one of no kind. patience may end before ctx does.
+func (r *round) step(ctx, patience context.Context) (from peer, m message, err error) {
+	from, text, err := r.net.next(patience, r.parent.peer, maxMessage*int64(r.size))
+	if err != nil {
+		return nil, m, cmp.Or(context.Cause(ctx), err)
+	}
+	m, err = decode(text)
+	kin, isChild := r.parent, false
+	if i := slices.IndexFunc(r.children, func(c relative) bool { return c.peer == from }); i >= 0 {
+		kin, isChild = r.children[i], true
+	}
+	switch known := kin.peer == from; {
+	case err != nil && known:
+		return nil, m, &collective.Failure{Rank: kin.rank, Err: cmp.Or(from.Err(), err)}
+	case err != nil:
+		r.net.turnAway(from, "its message is not the bootstrap's")
+	case m.Round != r.id && (m.Kind == kindHello || m.Kind == kindAttach):
+		r.tell(ctx, from, r.tooLate(m.Round))
+	case m.Round != r.id:
+	case m.Kind == kindFailure && known:
+		return nil, m, r.failureOf(m)
+	case m.Kind == kindReady && isChild:
+		r.ready++
+	case m.Kind == kindWaiting && known && !isChild:
+		r.net.waiting(fmt.Sprintf("rank 0 says %.*q", maxText, m.Text))
+		r.tellChildren(ctx, m)
+	case m.Kind == kindHello && r.rank == 0, known && !isChild:
+		return from, m, nil
+	case m.Kind == kindAttach && r.rank != 0 && !known && len(r.children) < fanOut && m.Rank > 0 && m.Rank < r.size:
+		r.adopt(ctx, relative{from, m.Rank})
+	case known:
+		return nil, m, &collective.Failure{Rank: kin.rank, Err: fmt.Errorf("%w: it sent %.20q out of turn", fault.Protocol, m.Kind)}
+	default:
+		r.net.turnAway(from, "it is no rank")
+	}
+	return from, message{}, nil
+}
+
+// await returns the parent's next message, which must be of that kind.
+func (r *round) await(ctx context.Context, want kind) (message, error) {
+	for {
+		_, m, err := r.step(ctx, ctx)
+		switch {
+		case err != nil || m.Kind == want:
+			return m, err
+		case m.Kind != "":
+			return m, &collective.Failure{Rank: r.parent.rank, Err: fmt.Errorf("%w: it sent %.20q out of turn", fault.Protocol, m.Kind)}
+		}
+	}
+}
+
+// enter takes a rank other than 0 as far as the table.
+func (r *round) enter(ctx context.Context, root peer) error {
+	self := r.self
+	self.Addrs = self.Addrs[:min(len(self.Addrs), maxAddrs)]
+	r.parent, r.vantage.root = relative{root, 0}, r.vantage.remote(root)
+	r.net.waiting("rank 0 has not answered")
+	r.tell(ctx, root, message{Kind: kindHello, Rank: r.rank, Size: r.size, Algorithms: r.algorithms, Address: &self, Survivor: r.survivor})
+	welcome, err := r.awaitWelcome(ctx)
+	if err != nil {
+		return err
+	}
+	r.position, r.healing = welcome.Position, r.healing || welcome.Survivor
+	if welcome.Position < 1 || welcome.Position >= r.size || welcome.Rank < 0 || welcome.Rank >= r.size || welcome.Rank != 0 && welcome.Address == nil {
+		return &collective.Failure{Rank: 0, Err: fmt.Errorf("%w: its welcome has no place in the job", fault.Protocol)}
+	}
+	r.net.waiting("rank 0 has not heard from every rank")
+	if welcome.Rank != 0 {
+		if welcome.HangUp {
+			root.Close()
+		}
+		id, _ := welcome.Address.instance()
+		r.parent = relative{rank: welcome.Rank}
+		parent, err := r.net.reach(ctx, id, r.vantage.routes(*welcome.Address, welcome.Near, welcome.WithRoot))
 		if err != nil {
-			return fmt.Errorf("waiting for the ranks to connect: %w", err)
+			return &collective.Failure{Rank: welcome.Rank, Err: err}
 		}
-		if rank := slices.Index(b.peers, from); rank >= 0 {
-			if tag != tagReport || hellos < b.size {
-				return &collective.Failure{Rank: rank, Err: fmt.Errorf("%w: it sent tag %#x out of turn", fault.Protocol, tag)}
-			}
-			if m.Failure != "" {
-				return &collective.Failure{Rank: rank, Err: fmt.Errorf("%w: it reports %.500q", fault.PeerLost, m.Failure)}
-			}
-			reports++
-			continue
+		r.parent.peer = parent
+		r.tell(ctx, parent, message{Kind: kindAttach, Rank: r.rank})
+	}
+	r.watch(ctx, r.parent)
+	m, err := r.await(ctx, kindTable)
+	if err == nil {
+		err = r.takeTable(ctx, m)
+	}
+	return err
+}
+
+// awaitWelcome cannot leave rank 0 to watch, because it may hang up right afterwards.
+func (r *round) awaitWelcome(ctx context.Context) (message, error) {
+	root := r.parent.peer
+	connected, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		select {
+		case <-root.Done():
+			cancel()
+		case <-connected.Done():
 		}
-		admitted, err := b.admit(ctx, from, m)
+	}()
+	for {
+		_, m, err := r.step(ctx, connected)
+		switch {
+		case errors.Is(err, context.Canceled) && ctx.Err() == nil:
+			return m, &collective.Failure{Rank: 0, Err: root.Err()}
+		case m.Kind == kindRefusal:
+			return m, refused(cmp.Or(cmp.Or(r.root.Addrs...), r.root.Via), fmt.Sprintf("turned this one away: %.*q", maxText, m.Text))
+		case err != nil || m.Kind != "":
+			return m, err
+		}
+	}
+}
+
+func (r *round) takeTable(ctx context.Context, m message) (err error) {
+	r.table, err = parseTable(m.raw[tablePrefix:], r.size)
+	if err == nil {
+		r.healing = r.healing || len(r.table.replaced()) > 0
+		r.tellChildren(ctx, m)
+	}
+	return err
+}
+
+// connect is the rest of the round, once the rank has the table.
+func (r *round) connect(ctx context.Context) error {
+	r.net.waiting("this rank is connecting to its neighbours")
+	if err := r.net.form(ctx, r.id, directory{r.table, r.vantage, r.rank}); err != nil {
+		return r.firstFailure(ctx, err)
+	}
+	r.net.waiting("other ranks are connecting to their neighbours")
+	for r.ready < r.childCount() {
+		from, m, err := r.step(ctx, ctx)
 		if err != nil {
 			return err
 		}
-		if !admitted {
-			continue
-		}
-		hellos++
-		if hellos == b.size {
-			table := message{Addrs: b.addrs}.encode()
-			for rank, p := range b.peers[1:] {
-				if err := p.Send(ctx, tagFromRoot, table); err != nil {
-					return cmp.Or[error](context.Cause(ctx), &collective.Failure{Rank: rank + 1, Err: err})
-				}
-			}
+		if m.Kind == kindHello && (r.healing || r.restarts) {
+			r.tell(ctx, from, r.tooLate(r.id))
+		} else if m.Kind == kindHello {
+			r.refuse(ctx, from, twoProcesses(m.Rank))
 		}
 	}
+	r.net.dropStrangers(true)
+	if r.rank != 0 {
+		r.tell(ctx, r.parent.peer, message{Kind: kindReady})
+		if _, err := r.await(ctx, kindStart); err != nil {
+			return err
+		}
+	}
+	r.tellChildren(ctx, message{Kind: kindStart})
 	return nil
 }
 
-// admit gives the sender of a hello its rank, or turns it away. A rank of the wrong size
+// firstFailure returns the failure that a relative has reported, or else err. A neighbour
+// that cannot be reached may have left because of that one.
+func (r *round) firstFailure(ctx context.Context, err error) error {
+	ended, cancel := context.WithCancel(ctx)
+	cancel()
+	for {
+		_, _, other := r.step(ctx, ended)
+		if _, ok := errors.AsType[*collective.Failure](other); ok {
+			return other
+		}
+		if other != nil {
+			return err
+		}
+	}
+}
+
+// idlePause trades how soon the other ranks hear who is missing against wake-ups.
+const idlePause = 50 * time.Millisecond
+
+// gather takes rank 0 as far as the table.
+func (r *round) gather(ctx context.Context) error {
+	rows, order := make([]row, r.size), []int{0}
+	rows[0] = r.newRow(r.self, netip.Addr{}, r.survivor)
+	var said string
+	sayWhoIsMissing := func() {
+		if text := describeMissing(rows, r.net.dropStrangers(false)); text != said {
+			said = text
+			r.net.waiting(text)
+			r.tellChildren(ctx, message{Kind: kindWaiting, Text: text})
+		}
+	}
+	for len(order) < r.size {
+		patience, stop := context.WithTimeout(ctx, idlePause)
+		from, hello, err := r.step(ctx, patience)
+		stop()
+		if _, failed := errors.AsType[*collective.Failure](err); failed || errors.Is(err, fault.Closed) {
+			return err
+		}
+		if err != nil {
+			sayWhoIsMissing()
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+		}
+		if hello.Kind == "" {
+			continue
+		}
+		admitted, err := r.admit(ctx, from, hello, rows)
+		if err != nil {
+			return err
+		}
+		if admitted {
+			order = append(order, hello.Rank)
+			r.welcome(ctx, from, rows, order)
+		}
+	}
+	return r.takeTable(ctx, tableMessage(r.id, newTable(rows)))
+}
+
+// newRow describes a rank whose connection came from source, or from this host.
+func (r *round) newRow(a address, source netip.Addr, survivor bool) row {
+	a.Via, a.Addrs = cmp.Or(a.Via, a.at(source.WithZone(""))), a.Addrs[:min(len(a.Addrs), maxAddrs)]
+	return row{a, a.Place + " " + source.String(), survivor}
+}
+
+// admit gives the sender of a hello its row, or turns it away. A rank of the wrong size
 // or table ends the job only if an ID has shown that it is the job's own.
-func (b *bootstrap) admit(ctx context.Context, from *core.Peer, hello message) (admitted bool, err error) {
+func (r *round) admit(ctx context.Context, from peer, hello message, rows []row) (admitted bool, err error) {
 	var why string
 	var fatal bool
 	switch rank := hello.Rank; {
-	case len(hello.Addrs) != 1 || rank < 1 || rank >= hello.Size:
-		b.turnAway(from, "its message is no hello")
+	case hello.Address == nil || !hello.Address.valid() || rank < 1 || rank >= hello.Size:
+		r.net.turnAway(from, "its message is no hello")
 		return false, nil
-	case hello.Size != b.size:
-		why, fatal = fmt.Sprintf("rank %d is one of %d, and rank 0 one of %d", rank, hello.Size, b.size), b.identity.ID != ""
-	case b.peers[rank] != nil:
-		why = fmt.Sprintf("two processes say that they are rank %d, and another came first", rank)
-	case hello.Table != b.table:
-		why, fatal = fmt.Sprintf("ranks %d and 0 have different tables of algorithms", rank), b.identity.ID != ""
+	case hello.Size != r.size:
+		why, fatal = fmt.Sprintf("rank %d is one of %d, and rank 0 one of %d", rank, hello.Size, r.size), r.identity.ID != ""
+	case rows[rank].host != "":
+		if err := r.stillWaits(ctx, rows, rank, hello.Address.ID); err != nil {
+			r.tell(ctx, from, r.tooLate(r.id))
+			return false, &collective.Failure{Rank: rank, Err: err}
+		}
+		why = twoProcesses(rank)
+	case hello.Algorithms != r.algorithms:
+		why, fatal = fmt.Sprintf("ranks %d and 0 have different tables of algorithms", rank), r.identity.ID != ""
 	default:
-		b.peers[rank], b.addrs[rank] = from, hello.Addrs[0]
-		go func() {
-			select {
-			case <-from.Done():
-				b.cancel(&collective.Failure{Rank: rank, Err: from.Err()})
-			case <-ctx.Done():
-			}
-		}()
+		rows[rank] = r.newRow(*hello.Address, r.vantage.remote(from), hello.Survivor)
+		r.healing = r.healing || hello.Survivor
 		return true, nil
 	}
-	b.tell(ctx, from, message{Failure: why, Refused: !fatal})
 	if fatal {
+		r.tell(ctx, from, message{Kind: kindFailure, Text: why})
 		return false, fmt.Errorf("%w: %s", collective.ErrMismatch, why)
 	}
-	b.turnAway(from, why)
+	r.refuse(ctx, from, why)
 	return false, nil
 }
 
-// waitingError names the first few ranks that have not connected.
-func (b *bootstrap) waitingError(cause error) error {
+// stillWaits follows a second hello for a rank, and returns why the first has left the round, if it has.
+func (r *round) stillWaits(ctx context.Context, rows []row, rank int, second string) error {
+	first := rows[rank]
+	if first.address.ID == second {
+		return fmt.Errorf("%w: it has lost its place in the tree", fault.PeerLost)
+	}
+	id, _ := first.address.instance()
+	_, err := r.net.reach(ctx, id, r.vantage.routes(first.address, first.host == rows[0].host, false))
+	return err
+}
+
+func (r *round) refuse(ctx context.Context, p peer, why string) {
+	r.tell(ctx, p, message{Kind: kindRefusal, Text: why})
+	r.net.turnAway(p, why)
+}
+
+// welcome gives the rank that came last its place in the tree.
+func (r *round) welcome(ctx context.Context, p peer, rows []row, order []int) {
+	position := len(order) - 1
+	rank, parent := order[position], order[(position-1)/fanOut]
+	m := message{Kind: kindWelcome, Position: position, Rank: parent, Survivor: r.healing}
+	if parent == 0 {
+		r.tell(ctx, p, m)
+		r.adopt(ctx, relative{p, rank})
+		return
+	}
+	m.Address, m.HangUp = &rows[parent].address, !p.IsRank()
+	m.Near, m.WithRoot = rows[parent].host == rows[rank].host, rows[parent].host == rows[0].host
+	r.tell(ctx, p, m)
+	if m.HangUp {
+		p.Close()
+	}
+}
+
+// describeMissing names the first few ranks that have not come.
+func describeMissing(rows []row, refusal string) string {
 	var ranks []int
-	for rank, p := range b.peers {
-		if p == nil && rank != b.rank {
+	for rank := range rows {
+		if rows[rank].host == "" {
 			ranks = append(ranks, rank)
 		}
 	}
-	text := fmt.Sprint(ranks)
+	text := fmt.Sprint("waiting for ranks ", ranks)
 	if len(ranks) > 8 {
-		text = fmt.Sprintf("%v and %d more", ranks[:8], len(ranks)-8)
+		text = fmt.Sprintf("waiting for ranks %v and %d more", ranks[:8], len(ranks)-8)
 	}
-	if b.refusal != "" {
-		text += " (a process was turned away: " + b.refusal + ")"
+	if refusal != "" {
+		text += " (a process was turned away: " + refusal + ")"
 	}
-	return fmt.Errorf("waiting for ranks %s: %w", text, cause)
-}
-
-// follow is any other rank's part.
-func (b *bootstrap) follow(ctx context.Context) error {
-	here, err := connect.HostAddrs()
-	if err != nil {
-		return err
-	}
-	root, err := b.findRoot(ctx, here)
-	if errors.Is(err, collective.ErrMismatch) { // which is no failure of rank 0's
-		return err
-	}
-	if err == nil {
-		err = root.Send(ctx, tagHello, b.hello())
-	}
-	if err != nil {
-		return &collective.Failure{Rank: 0, Err: err}
-	}
-	b.peers[0] = root
-	if err := b.receiveTable(ctx); err != nil {
-		return err
-	}
-	result := b.awaitResult(ctx)
-	var report message
-	err = b.connectAll(ctx, here)
-	if err == nil {
-		b.dropStrangers()
-	} else {
-		report.Failure = err.Error()
-	}
-	_ = root.Send(context.WithoutCancel(ctx), tagReport, report.encode()) // if rank 0 is lost, so is its result
-	return cmp.Or(err, <-result)
-}
-
-func (b *bootstrap) hello() []byte {
-	return message{Rank: b.rank, Size: b.size, Table: b.table, Addrs: []address{b.self}}.encode()
-}
-
-// findRoot returns rank 0, once its status says that this process's job is forming.
-func (b *bootstrap) findRoot(ctx context.Context, here []connect.HostAddr) (*core.Peer, error) {
-	var root *core.Peer
-	var connected time.Time
-	var obstacle error // why the last status would not do
-	for {
-		var err error
-		if root == nil {
-			root, err = b.root.dial(ctx, b.endpoint, here)
-			connected, obstacle = time.Now(), nil
-		}
-		var h header
-		var state uint64
-		if err == nil {
-			h, state, err = readStatus(ctx, root, b.rank)
-		}
-		var limit time.Duration // how long the obstacle may last
-		switch {
-		case err != nil && ctx.Err() != nil && obstacle != nil:
-			return nil, fmt.Errorf("%w: %w", obstacle, context.Cause(ctx))
-		case errors.Is(err, fault.PeerLost) && b.root.ID == "" && ctx.Err() == nil:
-			root, limit = nil, math.MaxInt64 // rank 0 may not have started, or may join again
-		case errors.Is(err, fault.Access): // rank 0 listens a moment before it has a status
-			obstacle, limit = b.refused("is an endpoint, but no job's rank 0"), b.timeout
-		case err != nil:
-			return nil, err
-		case b.identity.difference(h.Identity) != "":
-			return nil, b.refused("is of another job: " + b.identity.difference(h.Identity))
-		case state == forming:
-			return root, nil
-		case state == left:
-			obstacle, limit = fmt.Errorf("waiting for rank 0 to close the group that had a rank %d before, and join again", b.rank), math.MaxInt64
-		case h.Size != b.size:
-			obstacle, limit = b.refused(fmt.Sprintf("is of a running job of %d ranks, and this is rank %d of %d", h.Size, b.rank, b.size)), leaveGrace
-		default:
-			obstacle, limit = b.refused(fmt.Sprintf("is of a running job, which has its rank %d", b.rank)), leaveGrace
-		}
-		if time.Since(connected) > limit {
-			return nil, obstacle
-		}
-		time.Sleep(statusPause)
-	}
-}
-
-// refused returns the error of a process that has no place in the job at rank 0's address.
-func (b *bootstrap) refused(why string) error {
-	return fmt.Errorf("%w: the process at %s %s. Give each job a port of its own, and the ranks of one job the same WEFT_JOB_ID",
-		collective.ErrMismatch, cmp.Or(b.root.Addrs...), why)
-}
-
-func (b *bootstrap) receiveTable(ctx context.Context) error {
-	var probed core.Message
-	var m message
-	r := b.endpoint.Probe(ctx, b.peers[0], tagFromRoot, 0, &probed)
-	err := r.Err
-	if err == nil {
-		m, err = receive(ctx, &probed, r.Len, maxMessage*int64(b.size))
-	}
-	if err := b.rootError(m, err); err != nil {
-		return err
-	}
-	if len(m.Addrs) != b.size {
-		return fmt.Errorf("%w: rank 0 lists %d ranks of %d", fault.Protocol, len(m.Addrs), b.size)
-	}
-	b.addrs = m.Addrs
-	return nil
-}
-
-// awaitResult posts the receive for the result, so that no later one can take it. A
-// failure may come at any time, and cancels the bootstrap.
-func (b *bootstrap) awaitResult(ctx context.Context) <-chan error {
-	text, request := make([]byte, maxMessage), b.endpoint.NewRequest()
-	request.Add(core.Transfer{Kind: core.Recv, Peer: b.peers[0], Tag: tagFromRoot, Buffer: mem.Buffer{Bytes: text}})
-	request.Submit(ctx)
-	result := make(chan error, 1)
-	go func() {
-		r := request.Wait(ctx)[0]
-		request.Free()
-		var m message
-		err := r.Err
-		if err == nil {
-			m, err = decode(text[:r.Len])
-		}
-		err = b.rootError(m, err)
-		b.cancel(err)
-		result <- err
-	}()
-	return result
-}
-
-// rootError returns the failure that a message from rank 0 reports, or that kept it away.
-func (b *bootstrap) rootError(m message, err error) error {
-	switch {
-	case err != nil:
-		return fmt.Errorf("waiting for rank 0 to gather the ranks: %w", err)
-	case m.Refused:
-		return b.refused(fmt.Sprintf("turned this one away: %.600q", m.Failure))
-	case m.Failure != "":
-		return fmt.Errorf("%w: rank 0 reports %.600q", collective.ErrAbandoned, m.Failure)
-	}
-	return nil
-}
-
-// connectAll dials the ranks below this one, and takes the hellos of those above.
-func (b *bootstrap) connectAll(ctx context.Context, here []connect.HostAddr) error {
-	var dials sync.WaitGroup
-	slots, hello := make(chan struct{}, maxDials), b.hello()
-	for rank := b.rank - 1; rank > 0; rank-- {
-		slots <- struct{}{}
-		dials.Go(func() {
-			p, err := b.addrs[rank].dial(ctx, b.endpoint, here)
-			if err == nil {
-				b.peers[rank], err = p, p.Send(ctx, tagHello, hello)
-			}
-			<-slots
-			if err != nil {
-				b.cancel(&collective.Failure{Rank: rank, Err: err})
-			}
-		})
-	}
-	dials.Wait()
-	for missing := b.size - 1 - b.rank; missing > 0; {
-		from, _, m, err := b.next(ctx, 0)
-		switch {
-		case err != nil:
-			return b.waitingError(err)
-		case m.Rank <= b.rank || m.Rank >= b.size || b.peers[m.Rank] != nil || len(m.Addrs) != 1 || m.Addrs[0].ID != b.addrs[m.Rank].ID:
-			b.turnAway(from, "it is not in rank 0's table of addresses")
-		default:
-			b.peers[m.Rank] = from
-			missing--
-		}
-	}
-	return context.Cause(ctx)
+	return text
 }

@@ -1,33 +1,45 @@
 // Package job connects the processes of a job to each other. It is a client of core.
 //
 //  1. A rank learns its number, the size of its job, the job's identity and the way to
-//     rank 0: from a list, from its launcher's variables, or over PMI.
+//     rank 0: from a list, from its launcher's variables, or over PMI or PMIx (start.go).
 //  2. It opens its endpoint and dials rank 0. Rank 0's status tells it whether that is
-//     its own job.
-//  3. The bootstrap gives every rank the address of every other, and connects them.
+//     its own job, and is forming (root.go).
+//  3. A round of the bootstrap gives every rank the address of every other, and connects
+//     it to its neighbours (bootstrap.go).
+//
+// To take back a rank, the survivors do steps 2 and 3 again with the endpoints that they
+// have, while the replacement does all three.
 package job
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
-	"strconv"
+	"log/slog"
+	"math/rand/v2"
 	"strings"
-	"syscall"
+	"sync"
+	"sync/atomic"
+	"time"
 
+	"github.com/weft/weft/internal/collective"
+	"github.com/weft/weft/internal/collective/schedule"
 	"github.com/weft/weft/internal/connect"
 	"github.com/weft/weft/internal/core"
 	"github.com/weft/weft/internal/fault"
+	"github.com/weft/weft/internal/link"
 	"github.com/weft/weft/internal/param"
 )
 
-// MaxRanks bounds a job. Every rank connects to every other.
-const MaxRanks = 4096
+const (
+	// MaxRanks bounds a job. A vote to shrink it has a bit for each, and must fit a small message.
+	MaxRanks = 16384
+	// MaxMembers bounds a group of package ofi, where every rank connects to every other.
+	MaxMembers = 4096
+)
 
-const loopback = "127.0.0.1"
+// joinTimeout covers a cluster that is slow to start its last rank.
+const joinTimeout = 10 * time.Minute
 
 // Config is one process's part in a job, as weft.JoinConfig describes it.
 type Config struct {
@@ -35,190 +47,198 @@ type Config struct {
 	Rank     int
 	Launcher string
 	ID       string
-	Table    string // of collective algorithms, which must be the same on every rank
+	Table    *schedule.Table // which must be the same on every rank
 
 	Address    string // where the program asks to listen, if anywhere
 	Advertised bool   // the endpoint gives out an address of the program's choice
+	Insecure   bool
+	Logger     *slog.Logger
 	// Open opens the endpoint. An empty host means every interface. The secret is the
 	// launcher's, if it has one.
 	Open func(host, port string, secret []byte) (*core.Endpoint, error)
 }
 
-// Job is one rank's connections to all the others.
+// Job is one process's part in a job, for as long as its endpoint is open.
 type Job struct {
 	Endpoint *core.Endpoint
+	*member
+	cfg     Config
+	vantage vantage
+	status  *status // on rank 0
+
+	forming sync.Mutex             // over the rest
+	formed  bool                   // the program has had a group
+	group   *core.Group            // of the current round, once it has the table
+	hasAll  atomic.Bool            // the current round has the table
+	awaited atomic.Pointer[string] // what it waits for
+	refusal string                 // why the last stranger was turned away
+}
+
+// Group is all the ranks of a job.
+type Group struct {
+	*core.Group
 	Rank     int
-	Peers    []*core.Peer // by rank, with nil for this one
-	Places   []string     // each rank's Place
+	Replaced []int
 }
 
-// Join opens an endpoint, and connects it to every other rank.
-func Join(ctx context.Context, cfg Config) (*Job, error) {
-	var e *core.Endpoint
-	m, err := cfg.start(ctx, func(l listener) (self address, err error) {
-		e, self, err = cfg.open(ctx, l)
-		return self, err
+// Join opens an endpoint, and forms the job's group.
+func Join(ctx context.Context, cfg Config) (*Job, Group, error) {
+	j := &Job{cfg: cfg}
+	g, err := j.explained(ctx, func(ctx context.Context) (g Group, err error) {
+		j.vantage.here, err = connect.HostAddrs()
+		if err == nil {
+			j.waiting("the launcher has not heard from every rank")
+			j.member, err = cfg.start(ctx, func(l listener) (address, error) { return j.listen(ctx, l) })
+		}
+		if err == nil && j.rank == 0 {
+			j.status, err = publishStatus(j.Endpoint, header{j.identity, j.size})
+		}
+		if err != nil {
+			return g, err
+		}
+		j.algorithms = digest(cfg.Table.String())
+		return j.formGroup(ctx)
 	})
-	var job *Job
-	if err == nil {
-		job, err = connectRanks(ctx, e, m, digest(cfg.Table))
+	if err != nil && j.Endpoint != nil {
+		_ = j.Endpoint.Close() // the cause matters more
 	}
-	if err != nil && e != nil {
-		_ = e.Close() // the cause matters more
-	}
-	return job, err
+	return j, g, err
 }
 
-// member is what a process knows of its job before it has reached another rank.
-type member struct {
-	rank, size int
-	identity   identity
-	self, root address
+// Grow forms the job's group again, with a replacement for each rank that has gone.
+func (j *Job) Grow(ctx context.Context) (Group, error) {
+	if j.root.ID != "" && j.size > 1 {
+		return Group{}, fmt.Errorf("%w: a job that started over PMI or PMIx has no address for a replacement to join at: "+
+			"set MASTER_ADDR and MASTER_PORT, or use Shrink", fault.Invalid)
+	}
+	if !j.forming.TryLock() {
+		return Group{}, fmt.Errorf("%w: another goroutine is in Grow", fault.Invalid)
+	}
+	defer j.forming.Unlock()
+	return j.explained(ctx, j.formGroup)
 }
 
-func newMember(rank, size int, source string) (*member, error) {
-	if size < 1 || size > MaxRanks {
-		return nil, fmt.Errorf("%w: by %s there are %d ranks, and a job has from 1 to %d", fault.Invalid, source, size, MaxRanks)
+// explained runs f. It logs what f waits for, ever more rarely, and puts that in the error
+// of a context that ends.
+func (j *Job) explained(ctx context.Context, f func(context.Context) (Group, error)) (Group, error) {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		deadline = time.Now().Add(joinTimeout)
 	}
-	if rank < 0 || rank >= size {
-		return nil, fmt.Errorf("%w: by %s this is rank %d, and the ranks are 0 to %d", fault.Invalid, source, rank, size-1)
-	}
-	return &member{rank: rank, size: size}, nil
-}
-
-// listener is where and how a rank must listen.
-type listener struct {
-	host   string // loopback if every rank is on this host; else empty, for every interface
-	port   uint16 // 0 for any
-	secret []byte
-}
-
-// opener opens the rank's endpoint, and returns its address.
-type opener func(listener) (address, error)
-
-func (cfg *Config) open(ctx context.Context, l listener) (*core.Endpoint, address, error) {
-	host, port := l.host, l.port
-	if cfg.Address != "" {
-		ips, given, err := connect.Resolve(ctx, cfg.Address, false)
-		if err != nil {
-			return nil, address{}, err
-		}
-		host, port = "", cmp.Or(l.port, given)
-		if len(ips) > 0 && !ips[0].IsUnspecified() {
-			host = ips[0].String()
-		}
-	}
-	e, err := cfg.Open(host, strconv.Itoa(int(port)), l.secret)
-	if l.port != 0 && errors.Is(err, syscall.EADDRINUSE) {
-		err = fmt.Errorf("%w (if another job has port %d, give this one another, in MASTER_PORT or Addrs)", err, l.port)
-	}
-	if err != nil {
-		return nil, address{}, err
-	}
-	self, err := newAddress(e.Node().ID(), e.Name(), host == "" && !cfg.Advertised)
-	return e, self, err
-}
-
-// start finds this process's place in its job, and opens its endpoint.
-func (cfg *Config) start(ctx context.Context, open opener) (m *member, err error) {
-	if len(cfg.Addrs) > 0 {
-		m, err = fromList(cfg.Addrs, cfg.Rank, open)
-	} else {
-		m, err = fromEnvironment(ctx, cmp.Or(cfg.Launcher, param.Launcher.Get()), open)
-	}
-	if id := cmp.Or(cfg.ID, param.JobID.Get()); id != "" && err == nil {
-		m.identity = identity{ID: abbreviate(id)}
-	}
-	return m, err
-}
-
-// fromList starts one rank of a job whose addresses are all known.
-func fromList(addrs []string, rank int, open opener) (*member, error) {
-	m, err := newMember(rank, len(addrs), "the list of addresses")
-	if err != nil {
-		return nil, err
-	}
-	var l listener
-	for i, addr := range addrs {
-		if err := connect.CheckAddress(addr); err != nil {
-			return nil, fmt.Errorf("the address of rank %d: %w", i, err)
-		}
-		host, port, _ := net.SplitHostPort(strings.TrimSpace(addr))
-		if i == rank {
-			l.port, _ = param.ParsePort(port)
-			if isLoopback(host) {
-				l.host = host
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	var warner sync.WaitGroup
+	defer warner.Wait()
+	defer cancel()
+	j.waiting("no other rank has come")
+	warner.Go(func() {
+		start := time.Now()
+		for next := param.WaitWarning.Get(); ; next *= 2 {
+			pause(ctx, next-time.Since(start))
+			if ctx.Err() != nil {
+				return
 			}
+			param.Logger(j.cfg.Logger).Warn("the job has not formed: "+*j.awaited.Load(), param.SubsystemKey, "ep_ctrl", "waited", next)
 		}
+	})
+	g, err := f(ctx)
+	if _, blamed := errors.AsType[*collective.Failure](err); !blamed && ctx.Err() != nil && errors.Is(err, context.Cause(ctx)) {
+		err = fmt.Errorf("%s: %w", *j.awaited.Load(), err)
 	}
-	self, err := open(l)
-	m.self = address{ID: self.ID, Place: self.Place, Addrs: addrs[rank : rank+1]}
-	m.root, m.identity = address{Addrs: addrs[:1]}, identifyList(addrs)
-	return m, err
+	return g, err
 }
 
-// fromEnvironment starts this rank of the job that its launcher describes.
-func fromEnvironment(ctx context.Context, launcher string, open opener) (*member, error) {
-	c, others, err := chooseLauncher(launcher)
+func (j *Job) waiting(what string) { j.awaited.Store(&what) }
+
+// withoutContext returns the cause in the error of a dial that was cut short.
+func withoutContext(err error) string {
+	text := err.Error()
+	for _, ended := range []error{context.DeadlineExceeded, context.Canceled} {
+		text = strings.TrimPrefix(text, ended.Error()+"; ")
+	}
+	return text
+}
+
+func (j *Job) timeout() time.Duration { return j.Endpoint.Node().Config().PeerTimeout }
+
+// formGroup runs rounds until one succeeds. A loss is a reason for another only if a
+// replacement is to be expected.
+func (j *Job) formGroup(ctx context.Context) (Group, error) {
+	for healing := j.restarts; ; pause(ctx, lastStatusPause) {
+		r := &round{member: j.member, net: j, vantage: j.vantage, survivor: j.formed, timeout: j.timeout()}
+		j.group = nil
+		err := j.runRound(ctx, r)
+		if err == nil {
+			j.formed = true
+			return Group{j.group, j.rank, r.table.replaced()}, nil
+		}
+		cause, blamed := errors.AsType[*collective.Failure](err)
+		if j.group != nil { // for other ranks the round may have gone well
+			if !blamed {
+				cause = &collective.Failure{Rank: j.rank, Err: err}
+			}
+			j.group.Fail(cause.Rank, cause.Err)
+			j.group.Close()
+		}
+		healing = healing || r.healing || j.formed
+		if !healing || !errors.Is(err, fault.PeerLost) || errors.Is(err, errEnded) || ctx.Err() != nil {
+			return Group{}, err
+		}
+		j.waiting(fmt.Sprintf("an attempt to form it has failed (%v)", err))
+	}
+}
+
+func (j *Job) runRound(ctx context.Context, r *round) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	j.hasAll.Store(false)
+	defer j.watchLauncher(func(err error) {
+		if !j.hasAll.Load() { // or else that rank may have finished its work
+			cancel(err)
+		}
+	})()
+	if j.rank != 0 {
+		s := j.findRoot(ctx)
+		if s.err != nil {
+			return s.err
+		}
+		r.id = s.round
+		return r.run(ctx, s.root)
+	}
+	r.id = rand.Uint64() | 1
+	j.status.setRound(r.id)
+	defer j.status.setRound(0)
+	return r.run(ctx, nil)
+}
+
+func (j *Job) reach(ctx context.Context, id link.ID, routes []string) (peer, error) {
+	p, err := j.Endpoint.Reach(ctx, id, routes)
 	if err != nil {
 		return nil, err
 	}
-	if c.socket {
-		return fromPMI(ctx, c, open)
-	}
-	m, err := newMember(c.rank, c.size, c.source)
-	if err != nil {
-		return nil, err
-	}
-	m.identity = identify(c, others)
-	l := listener{host: loopback}
-	if m.size > 1 {
-		host, port, err := master(c)
-		if err != nil {
-			return nil, err
-		}
-		switch {
-		case isLoopback(host):
-			l.host = host
-		case getenv(c.launcher.local) == strconv.Itoa(m.size):
-			host = loopback
-		default:
-			l.host = ""
-		}
-		if m.rank == 0 {
-			l.port = port
-		}
-		m.root = address{Addrs: []string{net.JoinHostPort(host, strconv.Itoa(int(port)))}}
-	}
-	m.self, err = open(l)
-	if m.rank == 0 {
-		m.root = m.self
-	}
-	return m, err
+	return p, nil
 }
 
-// master returns where rank 0 listens.
-func master(c claim) (host string, port uint16, err error) {
-	host = strings.Trim(getenv("MASTER_ADDR"), "[]")
-	if host == "" || getenv("MASTER_PORT") == "" {
-		return "", 0, fmt.Errorf("%w: by %s this is rank %d of %d, but nothing says where rank 0 is: set MASTER_ADDR and MASTER_PORT, "+
-			"or use a launcher with PMI, such as srun --mpi=pmi2, %s", fault.Invalid, c.source, c.rank, c.size, orAlone)
-	}
-	port, err = param.ParsePort(getenv("MASTER_PORT"))
-	if err != nil || port == 0 {
-		return "", 0, fmt.Errorf("%w: MASTER_PORT=%.40q is not a port from 1 to 65535", fault.Invalid, getenv("MASTER_PORT"))
-	}
-	// torchrun's agent listens on MASTER_PORT itself when it sets this.
-	if taken, _ := param.ParseBool(getenv("TORCHELASTIC_USE_AGENT_STORE")); taken {
-		port = cmp.Or(port+1, port-1)
-	}
-	if err := connect.CheckAddress(net.JoinHostPort(host, "1")); err != nil {
-		return "", 0, fmt.Errorf("MASTER_ADDR: %w", err)
-	}
-	return host, port, nil
+func (j *Job) next(ctx context.Context, parent peer, limit int64) (peer, []byte, error) {
+	return j.Endpoint.ReceiveSetup(ctx, func(from *core.Peer) int64 {
+		if peer(from) == parent {
+			return limit
+		}
+		return maxMessage
+	})
 }
 
-func isLoopback(host string) bool {
-	ip, _ := netip.ParseAddr(host)
-	return ip.IsLoopback() || strings.EqualFold(host, "localhost")
+func (j *Job) form(ctx context.Context, id uint64, d directory) error {
+	j.hasAll.Store(true)
+	if j.status != nil {
+		j.status.setRound(0)
+		if err := j.status.setTable(d.table); err != nil {
+			return err
+		}
+	}
+	j.group = j.Endpoint.NewGroup(id, j.rank, d, j.cfg.Table)
+	err := j.group.Connect(ctx)
+	if _, lost := errors.AsType[*collective.Failure](context.Cause(ctx)); lost && err != nil {
+		return context.Cause(ctx)
+	}
+	return err
 }

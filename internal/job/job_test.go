@@ -2,6 +2,7 @@ package job
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -41,7 +42,7 @@ func addEnvironment(t *testing.T, entries ...string) {
 // start reads a job from the environment, and opens nothing.
 func start(t *testing.T, cfg Config) (m *member, listen listener, err error) {
 	t.Helper()
-	pmiUsed.Store(false)
+	storeUsed.Store(false)
 	m, err = cfg.start(t.Context(), func(l listener) (address, error) {
 		listen = l
 		return address{Addrs: []string{"self"}}, nil
@@ -51,7 +52,7 @@ func start(t *testing.T, cfg Config) (m *member, listen listener, err error) {
 
 const (
 	atHead    = ",MASTER_ADDR=head.invalid,MASTER_PORT=29500"
-	jobOfOne  = `0/1 on "127.0.0.1":0 to self`
+	jobOfOne  = `0/1 on "127.0.0.1":0 to `
 	oneOfTwo  = `1/2 on "":0 to head.invalid:29500`
 	slurmTask = ",SLURM_PROCID=4,SLURM_STEP_NUM_TASKS=6"
 	mpiRank   = ",OMPI_COMM_WORLD_RANK=2,OMPI_COMM_WORLD_SIZE=4,PMIX_RANK=2"
@@ -59,10 +60,10 @@ const (
 
 func TestEachLauncherIsUnderstood(t *testing.T) {
 	for variables, want := range map[string]string{
-		"RANK=0,WORLD_SIZE=4" + atHead:                                                `0/4 on "":29500 to self`,
+		"RANK=0,WORLD_SIZE=4" + atHead:                                                `0/4 on "":29500 to head.invalid:29500`,
 		"RANK= 3 ,WORLD_SIZE=4,WEFT_SECRET=s" + atHead:                                `3/4 on "":0 to head.invalid:29500`,
 		"RANK=3,WORLD_SIZE=4,LOCAL_WORLD_SIZE=4" + atHead:                             `3/4 on "127.0.0.1":0 to 127.0.0.1:29500`,
-		"RANK=1,WORLD_SIZE=2,TORCHELASTIC_USE_AGENT_STORE=True" + atHead:              `1/2 on "":0 to head.invalid:29501`,
+		"RANK=1,WORLD_SIZE=2,TORCHELASTIC_USE_AGENT_STORE=True" + atHead:              `1/2 on "":0 to head.invalid:` + fmt.Sprint(sparePorts("29500")[0]),
 		"RANK=1,WORLD_SIZE=2,MASTER_ADDR=[::1],MASTER_PORT=7":                         `1/2 on "::1":0 to [::1]:7`,
 		"JOB_COMPLETION_INDEX=2,WORLD_SIZE=3" + atHead:                                `2/3 on "":0 to head.invalid:29500`,
 		"OMPI_COMM_WORLD_RANK=1,OMPI_COMM_WORLD_SIZE=5" + atHead:                      `1/5 on "":0 to head.invalid:29500`,
@@ -108,7 +109,7 @@ func TestEachLauncherIsUnderstood(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			if got := fmt.Sprintf("%d/%d on %q:%d to %s%s", m.rank, m.size, l.host, l.port, m.root.Addrs[0], l.secret); got != want {
+			if got := fmt.Sprintf("%d/%d on %q:%d to %s%s", m.rank, m.size, l.host, cmp.Or(l.ports...), cmp.Or(m.root.Addrs...), l.secret); got != want {
 				t.Errorf("got %s, want %s", got, want)
 			}
 		})
@@ -197,7 +198,7 @@ func TestWeftRunKnowsWhetherItIsTheInnerLauncher(t *testing.T) {
 		setEnvironment(t, "RANK=0,LOCAL_RANK=0")
 		addEnvironment(t, env...)
 		m, l, err := start(t, Config{})
-		if err != nil || m.size != size || size > 1 && l.port != 7000 || !strings.HasPrefix(m.identity.ID, runID) {
+		if err != nil || m.size != size || size > 1 && l.ports[0] != 7000 || !strings.HasPrefix(m.identity.ID, runID) {
 			t.Errorf("inside the others: %+v at %+v, %v", m, l, err)
 		}
 		addEnvironment(t, "OMPI_COMM_WORLD_SIZE=8")
@@ -278,11 +279,16 @@ func TestTheLargestIdentityFitsInTheStatus(t *testing.T) {
 func TestGoldenBootstrap(t *testing.T) {
 	var r golden.Record
 	a := address{ID: "0102", Place: "0304", Addrs: []string{"10.0.0.1:4000", "[2001:db8::1]:4000"}, Local: "127.0.0.1:4000"}
-	r.Textf("message", "%s", message{Rank: 1, Size: 2, Table: "0506", Addrs: []address{a}, Failure: "why", Refused: true}.encode())
-	r.Textf("tags", "hello %#x, report %#x, from root %#x", tagHello, tagReport, tagFromRoot)
+	a.Via = "10.0.0.2:4000"
+	r.Textf("hello", "%s", message{Kind: kindHello, Round: 9, Rank: 1, Size: 2, Algorithms: "0506", Address: &a, Survivor: true}.encode())
+	r.Textf("welcome", "%s", message{Kind: kindWelcome, Round: 9, Rank: 1, Position: 17, Near: true, WithRoot: true, HangUp: true}.encode())
+	r.Textf("failure", "%s", message{Kind: kindFailure, Round: 9, Rank: 1, Text: "why", Lost: true}.encode())
+	r.Textf("other kinds", "%v, with a fan-out of %d", []kind{kindRefusal, kindAttach, kindWaiting, kindReady, kindStart}, fanOut)
+	r.Bytes("table", tableMessage(9, newTable([]row{{a, "here", true}, {address{}, "there", false}})).encode())
+	r.Textf("spare ports", "%v", sparePorts("29500"))
 	text, _ := json.Marshal(header{identity{"7", map[string]string{"PBS_JOBID": "8"}}, 2})
 	r.Textf("header", "%s in %d bytes at key %#x", text, headerSize, keyHeader)
-	r.Textf("states", "forming %d, running %d, left %d at key %#x", forming, running, left, keyStates)
+	r.Textf("state", "round %d, table key %d, table length %d at key %#x", wordRound, wordTableKey, wordTableLen, keyState)
 	r.Check(t)
 }
 
@@ -304,7 +310,7 @@ func TestALauncherThatMisbehavesGivesAnError(t *testing.T) {
 				fmt.Fprintln(far, answer)
 			}
 		}()
-		_, err := (&pmi{conn: near, lines: bufio.NewScanner(near)}).exchange(claim{rank: 1, size: 2}, nil)
+		_, err := exchange(&pmi{requests: near, lines: bufio.NewScanner(near), claim: &claim{rank: 1, size: 2}}, nil)
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want a mention of %s", answers, err, want)
 		}
@@ -314,11 +320,15 @@ func TestALauncherThatMisbehavesGivesAnError(t *testing.T) {
 func TestRoutesPreferASharedNetwork(t *testing.T) {
 	here := []connect.HostAddr{{IP: netip.MustParseAddr("192.0.2.1"), Bits: 24}, {IP: netip.MustParseAddr("198.51.100.1"), Bits: 24}}
 	a := address{Place: "elsewhere", Local: "127.0.0.1:7", Addrs: []string{"198.51.100.1:7", "203.0.113.2:7", "192.0.2.2:7"}}
-	if got, want := a.routes(here), []string{"192.0.2.2:7", "203.0.113.2:7", "198.51.100.1:7"}; !slices.Equal(got, want) {
+	if got, want := (vantage{here: here}).routes(a, false, false), []string{"192.0.2.2:7", "203.0.113.2:7", "198.51.100.1:7"}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
-	a.Place = Place()
-	if !slices.Equal(a.routes(here), []string{a.Local}) {
-		t.Errorf("a neighbour is reached by %v", a.routes(here))
+	if got := (vantage{here: here}).routes(a, true, false); got[0] != a.Local || len(got) != 4 {
+		t.Errorf("a rank that seems to be on this host is reached by %v", got)
+	}
+	a.Via, a.Addrs = "[fe80::2]:7", a.Addrs[2:]
+	v := vantage{append(here, connect.HostAddr{IP: netip.MustParseAddr("fe80::1%a"), Bits: 64}), netip.MustParseAddr("fe80::9%b")}
+	if got, want := v.routes(a, false, true), []string{"[fe80::2%b]:7", "[fe80::2%a]:7", "[fe80::9%b]:7", "[fe80::9%a]:7", "192.0.2.2:7"}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }

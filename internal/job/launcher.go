@@ -230,6 +230,9 @@ func chooseLauncher(name string) (chosen claim, others []claim, err error) {
 		}
 	}
 	i := slices.IndexFunc(claims, claim.complete)
+	if i < 0 && len(claims) > 0 && claims[0].launcher.name == "pmix" && offersPMIx() {
+		return claims[0], nil, nil // its server has the size
+	}
 	if i < 0 {
 		return alone, nil, checkAlone(claims)
 	}
@@ -256,12 +259,12 @@ func namedLauncher(name string) (claim, error) {
 	for _, l := range launchers {
 		if l.name == name {
 			c, err := l.claim()
-			if err == nil && !c.complete() {
+			if err == nil && !c.complete() && (name != "pmix" || !offersPMIx()) {
 				err = fmt.Errorf("%w: the launcher is to be %s, but %s: %s", fault.Invalid, name, c.lack(), setAll)
 			}
 			return c, err
 		}
-		if l.size != "" {
+		if l.size != "" || l.name == "pmix" {
 			names = append(names, l.name)
 		}
 	}

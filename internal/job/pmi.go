@@ -4,43 +4,36 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"crypto/rand"
-	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
-	"strconv"
 	"strings"
 	"sync/atomic"
 
 	"github.com/weft/weft/internal/fault"
 )
 
-// pmi speaks version 1 of the Process Management Interface: one line of
+// pmi is a Store that speaks version 1 of the Process Management Interface: one line of
 // key=value words each way. Slurm's pmi2 plug-in answers it too.
 type pmi struct {
-	conn  net.Conn
-	lines *bufio.Scanner
-	store string // the name of the job's key-value space
-	err   error  // the first failure, after which calls do nothing
+	requests io.Writer
+	lines    *bufio.Scanner
+	hangUp   func() // may be nil
+	claim    *claim // the rank and size, unless the launcher is to be asked
+	store    string // the name of the job's key-value space
+	err      error  // the first failure, after which calls do nothing
 }
 
-// rootRecord is what rank 0 tells the others through the launcher.
-type rootRecord struct {
-	Root    address `json:"root"`
-	OneHost bool    `json:"oneHost"`
-	Secret  []byte  `json:"secret"`
-	Failure string  `json:"failure,omitempty"`
-}
+// storeUsed guards PMI's descriptor, whose number means something else once closed.
+var storeUsed atomic.Bool
 
-// pmiUsed guards the descriptor, whose number means something else once closed.
-var pmiUsed atomic.Bool
+var errStoreUsed = fmt.Errorf("%w: a PMI or PMIx launcher lets a process join once; use Split for more groups", fault.Invalid)
 
 // fromPMI starts a rank of the job whose launcher is at PMI_FD or PMI_PORT.
 func fromPMI(ctx context.Context, c claim, open opener) (*member, error) {
-	if pmiUsed.Swap(true) {
-		return nil, fmt.Errorf("%w: a PMI launcher lets a process join once; use Split for more groups", fault.Invalid)
+	if storeUsed.Swap(true) {
+		return nil, errStoreUsed
 	}
 	conn, err := dialPMI(ctx)
 	if err != nil {
@@ -48,10 +41,13 @@ func fromPMI(ctx context.Context, c claim, open opener) (*member, error) {
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	p := &pmi{conn: conn, lines: bufio.NewScanner(conn)}
-	m, err := p.exchange(c, open)
+	p := &pmi{requests: conn, lines: bufio.NewScanner(conn)}
+	if getenv("PMI_FD") != "" {
+		p.claim = &c
+	}
+	m, err := exchange(p, open)
 	if err != nil && ctx.Err() != nil {
-		err = fmt.Errorf("waiting for the other ranks at the launcher: %w", context.Cause(ctx))
+		err = context.Cause(ctx)
 	}
 	return m, err
 }
@@ -72,90 +68,56 @@ func dialPMI(ctx context.Context) (net.Conn, error) {
 	return conn, nil
 }
 
-// exchange takes two barriers and a constant number of requests on every rank but
-// the first. It then says goodbye, so that the launcher expects no more.
-func (p *pmi) exchange(c claim, open opener) (*member, error) {
-	m, err := p.identify(c)
-	if err != nil {
-		return nil, err
+// Open learns the rank and size: from variables, or on a shared port by asking.
+func (p *pmi) Open() (rank, size int, name string, err error) {
+	if p.claim != nil {
+		rank, size = p.claim.rank, p.claim.size
+	} else {
+		p.call("cmd=initack pmiid="+getenv("PMI_ID"), "initack")
+		sizeText, rankText := p.read("set")["size"], p.read("set")["rank"]
+		p.read("set")
+		if _, err := fmt.Sscan(rankText+" "+sizeText, &rank, &size); err != nil && p.err == nil {
+			p.err = fmt.Errorf("%w: the launcher says that this is rank %.20q of %.20q", fault.Protocol, rankText, sizeText)
+		}
 	}
 	p.call("cmd=init pmi_version=1 pmi_subversion=1", "response_to_init")
 	p.store = p.call("cmd=get_my_kvsname", "my_kvsname")["kvsname"]
-	m.identity = identity{ID: abbreviate("PMI " + p.store)}
-	p.put("weft-place-"+strconv.Itoa(m.rank), Place())
-	p.call("cmd=barrier_in", "barrier_out")
-
-	var record rootRecord
-	listen := func() {
-		l := listener{secret: record.Secret}
-		if record.OneHost {
-			l.host = loopback
-		}
-		m.self, err = open(l)
-	}
-	if m.rank == 0 && p.err == nil {
-		record = rootRecord{OneHost: true, Secret: []byte(rand.Text())}
-		for r := 1; r < m.size && record.OneHost; r++ {
-			record.OneHost = p.get("weft-place-"+strconv.Itoa(r)) == Place()
-		}
-		listen()
-		if err != nil {
-			record.Failure = fmt.Sprintf("%.300s", err)
-		}
-		record.Root = m.self
-		text, _ := json.Marshal(record) // nothing in it can fail
-		p.put("weft-root", base64.RawURLEncoding.EncodeToString(text))
-	}
-	p.call("cmd=barrier_in", "barrier_out")
-	value := p.get("weft-root")
-	p.call("cmd=finalize", "finalize_ack")
-	err = cmp.Or(err, p.err)
-	if err != nil {
-		return nil, err
-	}
-	text, err := base64.RawURLEncoding.DecodeString(value)
-	err = cmp.Or(err, json.Unmarshal(text, &record))
-	if err != nil {
-		return nil, fmt.Errorf("%w: the launcher garbled rank 0's address: %w", fault.Protocol, err)
-	}
-	if record.Failure != "" {
-		return nil, fmt.Errorf("rank 0 could not listen: %q", record.Failure)
-	}
-	m.root = record.Root
-	if m.rank != 0 {
-		listen()
-	}
-	return m, err
-}
-
-// identify learns the rank and size: from variables, or on a shared port by asking.
-func (p *pmi) identify(c claim) (*member, error) {
-	if getenv("PMI_FD") != "" {
-		return newMember(c.rank, c.size, c.source)
-	}
-	p.call("cmd=initack pmiid="+getenv("PMI_ID"), "initack")
-	size, rank := p.read("set")["size"], p.read("set")["rank"]
-	p.read("set")
 	if p.err != nil {
-		return nil, p.err
+		return 0, 0, "", p.Close()
 	}
-	if _, err := fmt.Sscan(rank+" "+size, &c.rank, &c.size); err != nil {
-		return nil, fmt.Errorf("%w: the launcher says that this is rank %.20q of %.20q", fault.Protocol, rank, size)
-	}
-	return newMember(c.rank, c.size, "the launcher")
+	return rank, size, p.store, nil
 }
 
-func (p *pmi) put(key, value string) {
+func (p *pmi) Put(key, value string) {
 	p.call("cmd=put kvsname="+p.store+" key="+key+" value="+value, "put_result")
 }
 
-func (p *pmi) get(key string) string {
+func (p *pmi) Fence() { p.call("cmd=barrier_in", "barrier_out") }
+
+func (p *pmi) Get(_ int, key string) string {
 	return p.call("cmd=get kvsname="+p.store+" key="+key, "get_result")["value"]
+}
+
+func (p *pmi) Close() error {
+	p.call("cmd=finalize", "finalize_ack")
+	if p.hangUp != nil {
+		p.hangUp()
+	}
+	return p.err
+}
+
+func parseWords(line string) map[string]string {
+	words := map[string]string{}
+	for word := range strings.FieldsSeq(line) {
+		key, value, _ := strings.Cut(word, "=")
+		words[key] = value
+	}
+	return words
 }
 
 func (p *pmi) call(request, answer string) map[string]string {
 	if p.err == nil {
-		if _, err := p.conn.Write([]byte(request + "\n")); err != nil {
+		if _, err := io.WriteString(p.requests, request+"\n"); err != nil {
 			p.err = fmt.Errorf("writing to the launcher: %w", err)
 		}
 	}
@@ -170,11 +132,7 @@ func (p *pmi) read(answer string) map[string]string {
 		p.err = fmt.Errorf("waiting for the launcher's %s: %w", answer, cmp.Or(p.lines.Err(), errors.New("it hung up")))
 		return nil
 	}
-	words := map[string]string{}
-	for word := range strings.FieldsSeq(p.lines.Text()) {
-		key, value, _ := strings.Cut(word, "=")
-		words[key] = value
-	}
+	words := parseWords(p.lines.Text())
 	if words["cmd"] != answer || cmp.Or(words["rc"], "0") != "0" {
 		delete(words, "value") // it may hold the secret
 		p.err = fmt.Errorf("%w: the launcher's answer is not a successful %s: %.100q", fault.Protocol, answer, words)

@@ -246,7 +246,7 @@ func TestClientsThatAreNoRanksLeaveNothingInAJob(t *testing.T) {
 				return must(e.Connect(ctx, addr))
 			}
 			root, one := rank(0), rank(1)
-			const hello = weft.Tag(job.TagHello)
+			const hello = weft.Tag(0x776566746a6f6200)
 			var clients []*weft.Peer
 			for _, m := range []struct {
 				tag  weft.Tag

@@ -24,6 +24,9 @@ import (
 // ErrUnserved says that the acceptor does not serve the provider asked for.
 var ErrUnserved = errors.New("provider not served")
 
+// ErrSilent says that a handshake ran out of time, as it does with a process that is stopped.
+var ErrSilent = errors.New("connected, but the handshake did not finish")
+
 // MaxExtra bounds Config.Extra.
 const MaxExtra = 255
 
@@ -126,7 +129,7 @@ func run(ctx context.Context, c net.Conn, cfg Config, r role) (*Session, error) 
 	stop := context.AfterFunc(ctx, func() { _ = c.SetDeadline(time.Unix(1, 0)) })
 	err := h.run()
 	if !stop() && (err == nil || broke(err)) {
-		err = fmt.Errorf("connected, but the handshake did not finish: %w", context.Cause(ctx))
+		err = fmt.Errorf("%w: %w", ErrSilent, context.Cause(ctx))
 	}
 	if err != nil {
 		c.Close()
