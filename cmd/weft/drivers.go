@@ -6,6 +6,7 @@ package main
 // system's loader. The tag weft_static leaves them out.
 import (
 	_ "github.com/weft/weft/hmem/cuda"
+	_ "github.com/weft/weft/launcher/pmix"
 	_ "github.com/weft/weft/provider/libfabric"
 	_ "github.com/weft/weft/provider/verbs"
 )

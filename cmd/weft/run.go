@@ -1,12 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"strconv"
 	"sync"
 	"syscall"
@@ -24,9 +26,19 @@ type launcher struct {
 	ranks     int
 	keepGoing bool
 	noLabel   bool
+	restarts  int
 	grace     time.Duration
 	stdout    io.Writer
 	stderr    io.Writer
+
+	args    []string
+	env     []string
+	family  *family
+	monitor *job.Monitor
+	in      rankInput
+	out     *rankOutput
+	endings chan ending
+	running sync.WaitGroup
 }
 
 func newRun() *cobra.Command {
@@ -37,7 +49,10 @@ func newRun() *cobra.Command {
 		Long: `Run starts RANKS copies of a program, which find each other with weft.Join.
 Each line of output is labelled with its rank, rank 0 gets the standard input,
 and signals are passed on. When a rank fails, the others are ended, and its exit
-status is the command's. No process is left behind.`,
+status is the command's. No process is left behind.
+
+With --restarts, a rank that fails is started again, and the others go on. They take
+it back with Group.Grow, or fail too and are started again in their turn.`,
 		Example: "  weft run -n 4 ./heat -size 256",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
@@ -51,109 +66,160 @@ status is the command's. No process is left behind.`,
 	flags.SetInterspersed(false)
 	flags.IntVarP(&j.ranks, "ranks", "n", 0, "how many processes to start")
 	flags.BoolVar(&j.keepGoing, "keep-going", false, "let the other ranks go on when one fails")
+	flags.IntVar(&j.restarts, "restarts", 0, "how many times each rank is started again after it fails")
 	flags.BoolVar(&j.noLabel, "no-label", false, "do not put the rank before each line")
 	flags.DurationVar(&j.grace, "grace", 2*time.Second, "after a failure or an interrupt, how long ranks have before each harsher signal")
 	return cmd
 }
 
 type ending struct {
-	rank  int
-	state *os.ProcessState
+	rank     int
+	restarts int // that the rank had had
+	state    *os.ProcessState
 }
 
-func (j *launcher) run(args []string) error {
+const maxRestarts = 1 << 16
+
+func (j *launcher) run(args []string) (err error) {
 	if j.ranks < 1 || j.ranks > job.MaxRanks {
 		return fmt.Errorf("-n must give a number of ranks from 1 to %d", job.MaxRanks)
+	}
+	if j.restarts < 0 || j.restarts > maxRestarts {
+		return fmt.Errorf("--restarts must be from 0 to %d", maxRestarts)
 	}
 	port, err := job.ReservePort()
 	if err != nil {
 		return fmt.Errorf("finding a port for rank 0: %w", err)
 	}
-	env := job.Environ(j.ranks, port)
+	defer holdPort(port)()
+	j.monitor, err = job.NewMonitor()
+	if err != nil {
+		return fmt.Errorf("listening for the ranks: %w", err)
+	}
+	defer j.monitor.Close()
+	j.args, j.env = args, append(job.Environ(j.ranks, port), j.monitor.Environ(j.restarts)...)
 
 	signals := make(chan os.Signal, 8)
-	signal.Notify(signals, forwarded...)
+	for _, s := range forwarded {
+		if !signal.Ignored(s) { // as by nohup; the ranks then ignore it too
+			signal.Notify(signals, s)
+		}
+	}
 	defer signal.Stop(signals)
-	out := &rankOutput{broken: signals}
-	defer out.finish()
-	family, err := newFamily()
+	j.out = newRankOutput(j.stdout, j.stderr)
+	defer func() {
+		if lost := j.out.finish(); lost != nil && err == nil {
+			err = lostOutput(lost)
+		}
+	}()
+	j.family, err = newFamily()
 	if err != nil {
 		return err
 	}
-	defer family.end()
+	defer j.family.end()
 
-	endings := make(chan ending, j.ranks)
-	var running sync.WaitGroup
-	defer running.Wait()
-	defer family.signal(os.Kill)
+	j.endings = make(chan ending, j.ranks)
+	defer j.running.Wait()
+	defer j.family.signal(os.Kill)
 	for rank := range j.ranks {
-		cmd := exec.Command(args[0], args[1:]...)
-		cmd.Env = append(env[:len(env):len(env)], "RANK="+strconv.Itoa(rank), "LOCAL_RANK="+strconv.Itoa(rank))
-		if err := j.start(family, out, cmd, rank); err != nil {
-			return &exitError{127, fmt.Errorf("starting rank %d: %w", rank, err)}
+		if err := j.start(rank, 0); err != nil {
+			return err
 		}
-		running.Go(func() {
-			_ = cmd.Wait() // the state tells all
-			endings <- ending{rank, cmd.ProcessState}
-		})
 	}
-	return j.supervise(family, endings, signals)
+	return j.supervise(signals)
 }
 
-func (j *launcher) start(family *family, out *rankOutput, cmd *exec.Cmd, rank int) error {
+func lostOutput(err error) error { return fmt.Errorf("the job's output is lost: %w", err) }
+
+func (j *launcher) start(rank, restarts int) error {
+	cmd := exec.Command(j.args[0], j.args[1:]...)
+	cmd.Env = append(slices.Clip(j.env),
+		"RANK="+strconv.Itoa(rank), "LOCAL_RANK="+strconv.Itoa(rank), "WEFT_RESTART_COUNT="+strconv.Itoa(restarts))
+	if err := j.connectAndStart(cmd, rank); err != nil {
+		return &exitError{127, fmt.Errorf("starting rank %d: %w", rank, err)}
+	}
+	j.running.Go(func() {
+		_ = cmd.Wait() // the state tells all
+		j.endings <- ending{rank, restarts, cmd.ProcessState}
+	})
+	return nil
+}
+
+func (j *launcher) connectAndStart(cmd *exec.Cmd, rank int) error {
 	label := fmt.Sprintf("[%*d] ", len(strconv.Itoa(j.ranks-1)), rank)
 	if j.noLabel {
 		label = ""
 	}
-	stdout, err := out.pipe(j.stdout, label)
+	raw := j.noLabel && j.ranks == 1
+	stdout, err := j.out.pipe(j.out.stdout, label, raw)
 	if err != nil {
 		return err
 	}
 	defer stdout.Close()
-	stderr, err := out.pipe(j.stderr, label)
-	if err != nil {
-		return err
+	cmd.Stdout, cmd.Stderr = stdout, stdout
+	// One pipe keeps the order of the two, as a terminal would.
+	if j.out.stdout.turn != j.out.stderr.turn {
+		stderr, err := j.out.pipe(j.out.stderr, label, raw)
+		if err != nil {
+			return err
+		}
+		defer stderr.Close()
+		cmd.Stderr = stderr
 	}
-	defer stderr.Close()
-	cmd.Stdout, cmd.Stderr = stdout, stderr
 	if rank == 0 {
 		// Through a pipe, because a terminal stops a reader outside its foreground group.
 		stdin, err := cmd.StdinPipe()
 		if err != nil {
 			return err
 		}
-		go func() {
-			_, _ = io.Copy(stdin, jobInput()) // the rank need not read it all
-			stdin.Close()
-		}()
+		j.in.feed(stdin, j.restarts)
 	}
-	return family.start(cmd)
+	return j.family.start(cmd)
 }
 
 // supervise waits for every rank. After a failure the others first have time to
 // notice and say so themselves, then get SIGTERM, and then SIGKILL.
-func (j *launcher) supervise(family *family, endings <-chan ending, signals <-chan os.Signal) error {
-	var result error
-	var escalate <-chan time.Time
+func (j *launcher) supervise(signals <-chan os.Signal) (result error) {
+	var escalate <-chan time.Time // set once the job is ending
 	harsher := os.Signal(syscall.SIGTERM)
+	endIn := func(d time.Duration) {
+		if escalate == nil {
+			escalate = time.After(d)
+		}
+	}
 	for left := j.ranks; left > 0; {
 		select {
-		case e := <-endings:
+		case e := <-j.endings:
+			how := fmt.Sprintf("rank %d ended with %v", e.rank, e.state)
+			var failure error
+			if !e.state.Success() {
+				failure = &exitError{exitStatus(e.state), errors.New(how)}
+			}
+			if failure != nil && e.restarts < j.restarts && escalate == nil {
+				j.out.say(fmt.Sprintf("%s; starting it again (%d of %d)", how, e.restarts+1, j.restarts))
+				failure = j.start(e.rank, e.restarts+1)
+				if failure == nil {
+					continue
+				}
+			}
 			left--
-			if e.state.Success() || result != nil {
-				continue
+			j.monitor.Ended(e.rank, how)
+			result = cmp.Or(result, failure)
+			if failure != nil && j.keepGoing && left > 0 && escalate == nil {
+				j.out.say(how + "; the others go on")
+			} else if failure != nil {
+				endIn(j.grace)
 			}
-			result = &exitError{exitStatus(e.state), fmt.Errorf("rank %d ended with %v", e.rank, e.state)}
-			if !j.keepGoing && escalate == nil {
-				escalate = time.After(j.grace)
-			}
+		case err := <-j.out.failed:
+			result = cmp.Or(result, lostOutput(err))
+			endIn(0)
 		case s := <-signals:
-			family.signal(s)
-			if escalate == nil && (s == os.Interrupt || s == syscall.SIGTERM || s == syscall.SIGHUP) {
-				escalate = time.After(j.grace)
+			j.family.signal(s)
+			if s == os.Interrupt || s == syscall.SIGTERM || s == syscall.SIGHUP || s == syscall.SIGQUIT {
+				endIn(j.grace)
 			}
 		case <-escalate:
-			family.signal(harsher)
+			j.family.signal(harsher)
 			escalate, harsher = time.After(j.grace), os.Kill
 		}
 	}

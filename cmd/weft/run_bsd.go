@@ -7,3 +7,6 @@ package main
 func adoptOrphans() {}
 
 func children() []int { return nil }
+
+// holdPort does nothing, since here a bound socket would keep rank 0 from its port.
+func holdPort(uint16) (release func()) { return func() {} }

@@ -33,3 +33,5 @@ func (f *family) signal(s os.Signal) {
 func (*family) end() {}
 
 func jobInput() io.Reader { return os.Stdin }
+
+func holdPort(uint16) (release func()) { return func() {} }

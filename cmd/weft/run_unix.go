@@ -37,10 +37,12 @@ func newFamily() (*family, error) {
 	guard.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	_, lifelineErr := guard.StdinPipe()
 	ready, err := guard.StdoutPipe()
-	if err = errors.Join(lifelineErr, err); err == nil {
-		if err = guard.Start(); errors.Is(err, os.ErrNotExist) {
-			return f, nil
-		}
+	err = errors.Join(lifelineErr, err)
+	if err == nil {
+		err = guard.Start()
+	}
+	if errors.Is(err, os.ErrNotExist) {
+		return f, nil
 	}
 	if err == nil {
 		_, err = ready.Read(make([]byte, 1))
@@ -53,6 +55,9 @@ func newFamily() (*family, error) {
 }
 
 func (f *family) start(cmd *exec.Cmd) error {
+	if f.guard == nil && f.group != 0 && syscall.Kill(-f.group, 0) != nil {
+		f.group = 0 // it ended with its last rank
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: f.group}
 	err := cmd.Start()
 	if err == nil && f.group == 0 {
