@@ -100,6 +100,9 @@ func (cfg Config) open(oneShard bool) (*Endpoint, error) {
 		Secret: cfg.Secret, Cleartext: cfg.Cleartext, TLS: cfg.TLS, Insecure: cfg.Insecure, Admit: cfg.admit(),
 		PeerTimeout: cfg.PeerTimeout, Logger: cfg.Logger, Libfabric: cfg.Libfabric, MaxPeers: cfg.MaxPeers,
 	}})
+	if err == nil {
+		(*Endpoint)(e).expose()
+	}
 	return (*Endpoint)(e), failure("open", nil, err)
 }
 

@@ -28,7 +28,7 @@ type Counts struct {
 	Errors uint64
 }
 
-// Stats is an endpoint's state at one moment.
+// Stats is an endpoint's state at one moment. It marshals to JSON.
 type Stats struct {
 	Counts // with every peer that it has had
 
@@ -46,7 +46,8 @@ type Stats struct {
 
 // PeerStats is the state of the connection to one peer.
 type PeerStats struct {
-	Peer *Peer
+	Peer *Peer  `json:"-"`
+	Addr string // as [Peer.Addr]
 	Path string // as [Peer.Path]
 	Counts
 
@@ -119,7 +120,7 @@ func (p *Peer) Stats() PeerStats { return peerStats(p.core().Stats()) }
 
 func peerStats(s core.PeerStats) PeerStats {
 	stats := PeerStats{
-		Peer: (*Peer)(s.Peer), Path: s.Peer.Path(), Counts: Counts(s.Counts),
+		Peer: (*Peer)(s.Peer), Addr: s.Peer.Name(), Path: s.Peer.Path(), Counts: Counts(s.Counts),
 		Queued: s.Queued, InFlight: s.InFlight, Held: s.Held, RoundTrip: s.RoundTrip, Streams: s.Streams, Ways: Ways(s.Ways), Detours: s.Detours,
 	}
 	for _, r := range s.Rails {

@@ -12,7 +12,7 @@ import (
 
 func TestDoctorTestsEveryProviderAndGivesRemedies(t *testing.T) {
 	t.Setenv("FI_PROVIDERS", "tcp")
-	t.Setenv("FI_PROVIDER", "^ tpc, Sockets")
+	t.Setenv("FI_PROVIDER", "^ psm, Sockets")
 	findings := objects[doctor.Finding](t, runWeft(t, "doctor", "--json").ok(t))
 	for _, f := range findings {
 		if strings.Contains(f.Text, `"sockets"`) {
@@ -22,13 +22,14 @@ func TestDoctorTestsEveryProviderAndGivesRemedies(t *testing.T) {
 			t.Errorf("a remedy goes with each finding that is not ok, and no other: %+v", f)
 		}
 	}
-	for _, want := range append(providerNames(), "FI_PROVIDERS", `FI_PROVIDER names "tpc"`) {
+	for _, want := range append(providerNames(), "FI_PROVIDERS", `FI_PROVIDER names "psm"`) {
 		if !slices.ContainsFunc(findings, func(f doctor.Finding) bool { return strings.HasPrefix(f.Text, want) }) {
 			t.Errorf("nothing is said of %s: %+v", want, findings)
 		}
 	}
 	t.Setenv("WEFT_BUDGET", "plenty")
-	if o := runWeft(t, "doctor"); o.status != 1 || !strings.Contains(o.out, `WEFT_BUDGET="plenty"`) {
+	t.Setenv("FI_PROVIDER", "^tpc")
+	if o := runWeft(t, "doctor"); o.status != 1 || !strings.Contains(o.out, `names "tpc"`) || !strings.Contains(o.out, `WEFT_BUDGET="plenty"`) {
 		t.Errorf("with a bad variable: %+v", o)
 	}
 }

@@ -73,7 +73,7 @@ func TestProviderListsMayBeSpeltManyWays(t *testing.T) {
 			t.Errorf("%q gave %v, %v", text, got, err)
 		}
 	}
-	for _, text := range []string{"tpc", "^tcp,shm", "tcp,^shm"} {
+	for _, text := range []string{"tpc", "shm,tpc", "^smh", "tcp,verbs;rmx", "^tcp,shm", "tcp,^shm"} {
 		_, err := Select(text)
 		wantInvalid(t, err, text)
 	}

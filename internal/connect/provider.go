@@ -158,7 +158,8 @@ func (f Filter) Allows(name string, aliases ...string) bool {
 }
 
 // Select returns the rows that a value of FI_PROVIDER chooses, best first. A
-// list may hold names that this program lacks, as long as one row is left.
+// list may hold names of libfabric's that this program lacks, since libfabric reads the
+// same variable, as long as one row is left.
 func Select(s string) ([]Provider, error) {
 	f, err := ParseFilter(s)
 	if err != nil {
@@ -166,17 +167,36 @@ func Select(s string) ([]Provider, error) {
 	}
 	named := len(f.Names) > 0 && !f.Exclude
 	var chosen []Provider
-	var known []string
+	var known, aliases []string
 	for _, p := range discover(f, false) {
-		known = append(known, p.Name)
+		known, aliases = append(known, p.Name), append(aliases, p.Aliases...)
 		if f.Allows(p.Name, p.Aliases...) && (named || p.Default && (p.Usable == nil || p.Usable() == nil)) {
 			chosen = append(chosen, p)
+		}
+	}
+	for _, name := range f.Names {
+		if len(chosen) > 0 && !slices.Contains(known, name) && !slices.Contains(aliases, name) && !isLibfabrics(name) {
+			return nil, fmt.Errorf("%w: provider %q names %q, which is neither libfabric's nor one of %s", fault.Invalid, s, name, strings.Join(known, ", "))
 		}
 	}
 	if len(chosen) == 0 {
 		return nil, fmt.Errorf("%w: provider %q selects none of %s", fault.Invalid, s, strings.Join(known, ", "))
 	}
 	return chosen, nil
+}
+
+// libfabrics is the providers that libfabric has or has had, with Weft's own plug-in. Its
+// utility providers and hooks are left out, since their names all start alike.
+var libfabrics = strings.Fields("bgq cxi efa efa-direct gni libfabric lnx lpp mlx mrail net netdir opx psm psm2 psm3 rstream " +
+	"rxd rxm shm sm2 sockets tcp ucx udp usnic verbs weft")
+
+func isLibfabrics(name string) bool {
+	for layer := range strings.SplitSeq(name, ";") {
+		if !slices.Contains(libfabrics, layer) && !strings.HasPrefix(layer, "ofi_") && !strings.HasPrefix(layer, "off_") {
+			return false
+		}
+	}
+	return true
 }
 
 // selectProviders returns a node's providers, in the order in which it tries them.

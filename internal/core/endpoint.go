@@ -56,6 +56,7 @@ type Endpoint struct {
 	stopped  bool // it has no connections left
 	drained  progress.Waiter
 	closer   sync.Once
+	onClose  func()
 }
 
 // maxWaiting bounds the connections that wait for the application to act.
@@ -213,6 +214,9 @@ func (e *Endpoint) peerTimeout() time.Duration { return e.node.Config().PeerTime
 // requests, and waits at most the peer timeout for completed sends to arrive.
 func (e *Endpoint) Close() (err error) {
 	e.closer.Do(func() {
+		if e.onClose != nil {
+			defer e.onClose()
+		}
 		e.domain.revokeMappings()
 		e.spread.withAll(func() {
 			for _, member := range e.shards() {
@@ -224,6 +228,9 @@ func (e *Endpoint) Close() (err error) {
 	})
 	return err
 }
+
+// OnClose has f run at the end of Close. It is called once, before the endpoint is shared.
+func (e *Endpoint) OnClose(f func()) { e.onClose = f }
 
 // CloseEndpoints closes the result of an OpenEndpoints, whose contexts are closed.
 // It waits as Endpoint.Close does.

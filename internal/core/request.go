@@ -226,7 +226,7 @@ func (r *Request) await(ctx context.Context) error {
 // It may release the lock.
 func (r *Request) cancel(err error) {
 	for i := len(r.ops) - 1; i >= 0; i-- {
-		r.ops[i].Cancel(err)
+		r.ops[i].Cancel(r.endpoint.explain(r.ops[i], err))
 	}
 	if r.pending > 0 {
 		r.endpoint.shard.pollUntil(func() bool { return r.pending == 0 })

@@ -23,6 +23,7 @@ type Message struct {
 	kept        bool        // bytes is the room for an RTS's payload, which a gateway sends unasked
 	prefetching bool        // receive is the engine's own: see prefetch.go
 	buffer      *PeerBuffer // that its payload lies in: see borrow.go
+	since       uint32      // see Clock
 	places      [firstMasked]node[Message]
 	masked      *maskedPlace
 }
@@ -52,6 +53,7 @@ func (s *Session) newMessage(h wire.Header, length int64, seq uint64, bytes []by
 	}
 	m.Header, m.From, m.Len, m.session, m.seq = h, s.peer, length, s, s.engine.queue.arrivals.Add(1)
 	m.rts, m.bytes = seq, append(m.bytes, bytes...)
+	m.since = Clock.Load()
 	s.hold(m.account(), m.cost())
 	return m
 }

@@ -150,6 +150,7 @@ type Extra struct {
 	window    link.Window   // through which the peer pulls its bytes
 	stop      func()        // ends the adapter's copy
 	done      func(ok bool) // hears of its end; kept for the next use
+	since     uint32        // see Clock
 	offered   bool          // the peer may pull its bytes
 	vector    mem.Vector
 	runs      mem.Vector     // as vector, over a list that is not the Op's own

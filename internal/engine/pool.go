@@ -16,10 +16,14 @@ const poolLimit = 16 << 10
 
 // Get returns a cleared Op.
 func (p *Pool) Get() *Op {
+	var op *Op
 	if p.free == nil {
-		return p.GetLean().withExtra()
+		op = p.GetLean().withExtra()
+	} else {
+		op = p.take(&p.free)
 	}
-	return p.take(&p.free)
+	op.since = Clock.Load()
+	return op
 }
 
 // GetLean is Get for a receive, whose Extra may be nil until Extend. That spares a

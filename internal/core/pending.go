@@ -1,0 +1,151 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/weft/weft/internal/engine"
+	"github.com/weft/weft/internal/wire"
+)
+
+// Pending is an operation that waits or a message that is held, as weft.PendingItem describes it.
+type Pending struct {
+	Op          string
+	Peer        string
+	Rank        int
+	Tag, Ignore uint64
+	Len         int64
+	Age         time.Duration
+	Reason      string
+	Missing     []int
+}
+
+// PendingLists is what Endpoint.Pending returns.
+type PendingLists struct {
+	Rank          int
+	Waiting, Held []Pending
+	Incomplete    bool
+}
+
+// maxPending bounds each list, since it is made under the lock.
+const maxPending = 4096
+
+var kindNames = map[Kind]string{Send: "send", Recv: "recv", Read: "read", Write: "write", Atomic: "atomic"}
+
+// Pending lists what waits on an endpoint that came from Open, and what it holds.
+func (e *Endpoint) Pending() (l PendingLists) {
+	e.shard.Lock()
+	defer e.shard.Unlock()
+	now, ranks := time.Since(clock.start), map[*engine.Peer]int{nil: -1}
+	item := func(op string, p *engine.Peer, since uint32) Pending {
+		if _, ok := ranks[p]; !ok {
+			ranks[p] = e.rankOf(p)
+		}
+		it := Pending{Op: op, Rank: ranks[p], Age: now - time.Duration(since)*clockTick}
+		if p != nil {
+			it.Peer = p.Name
+		}
+		return it
+	}
+	l.Rank = -1
+	if d := e.ranks.directory; d != nil {
+		l.Rank = d.Rank(e.node.ID())
+		for _, call := range e.ranks.groups.Waiting() {
+			it := item(call.Name, call.Peer, 0)
+			it.Len, it.Age, it.Missing, it.Reason = call.Len, call.Age, call.Missing, "other ranks have yet to do their part"
+			l.Waiting = append(l.Waiting, it)
+		}
+	}
+	for p, d := range e.peers.dials {
+		it := item("connect", p, 0)
+		it.Age = time.Since(d.started)
+		if err := d.progress.Obstacle(); err != nil {
+			it.Reason = err.Error()
+		}
+		l.Waiting = append(l.Waiting, it)
+	}
+	for _, op := range append(e.queue.Posted(), e.engine.Pending()...) {
+		if op.Space != wire.Tagged || kindNames[op.Kind] == "" {
+			continue
+		}
+		if len(l.Waiting) >= maxPending {
+			l.Incomplete = true
+			break
+		}
+		it := item(kindNames[op.Kind], op.Peer, op.Since())
+		if op.Flags&engine.Peek != 0 {
+			it.Op = "probe"
+		}
+		it.Tag, it.Ignore, it.Len, it.Reason = op.Tag, op.Ignore, max(op.Len, op.Buffer.Len()), op.Obstacle()
+		l.Waiting = append(l.Waiting, it)
+	}
+	held, more := e.queue.Unexpected(wire.Tagged, nil, maxPending)
+	for _, m := range held {
+		it := item("message", m.From, m.Since())
+		it.Tag, it.Len, it.Reason = m.Tag, m.Len, "no receive has asked for it"
+		l.Held = append(l.Held, it)
+	}
+	l.Incomplete = l.Incomplete || more
+	return l
+}
+
+// rankOf returns p's rank in the endpoint's latest job, or -1.
+func (e *Endpoint) rankOf(p *engine.Peer) int {
+	switch d, peer := e.peers.dials[p], peerOf(p); {
+	case e.ranks.directory == nil:
+	case d != nil && d.target != nil:
+		return e.ranks.directory.Rank(d.target.id)
+	case peer != nil:
+		return e.ranks.directory.Rank(peer.instance)
+	}
+	return -1
+}
+
+// explain adds to the error of a deadline what op was waiting for.
+func (e *Endpoint) explain(op *engine.Op, err error) error {
+	if !errors.Is(err, context.DeadlineExceeded) || !op.Cancellable() {
+		return err
+	}
+	if op.Kind != Recv {
+		return fmt.Errorf("%w: %s", err, op.Obstacle())
+	}
+	err = fmt.Errorf("%w: %s, for tag %d (%#[3]x)", err, op.Obstacle(), op.Tag)
+	if near := e.queue.NearMisses(op); near != "" {
+		err = fmt.Errorf("%w; the nearest of those held: %s", err, near)
+	}
+	return err
+}
+
+// clockTick trades the precision of an age against wake-ups of an idle process.
+const clockTick = 250 * time.Millisecond
+
+// clock advances engine.Clock while anybody needs it.
+var clock = struct {
+	sync.Mutex
+	start time.Time
+	users int
+	timer *time.Timer
+}{start: time.Now()}
+
+// KeepAges makes the ages in Pending right, until release is called.
+func KeepAges() (release func()) {
+	addClockUsers(1)
+	return func() { addClockUsers(-1) }
+}
+
+func addClockUsers(n int) {
+	clock.Lock()
+	defer clock.Unlock()
+	clock.users += n
+	now := time.Since(clock.start)
+	engine.Clock.Store(uint32(now / clockTick))
+	if clock.timer != nil {
+		clock.timer.Stop()
+	}
+	if clock.users > 0 {
+		clock.timer = time.AfterFunc(clockTick-now%clockTick, func() { addClockUsers(0) })
+	}
+}
