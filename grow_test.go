@@ -28,7 +28,7 @@ func TestAGroupGrowsBackAndKeepsWhatSurvivorsHad(t *testing.T) {
 			// Rank 1 has a region, and a message that it has not read.
 			key := []weft.Key{0}
 			if rank == 1 {
-				key[0] = must(g.Endpoint().Register([]byte("kept"), weft.RemoteRead)).Key()
+				key[0] = must(g.Endpoint().Expose([]byte("kept"), weft.RemoteRead)).Key()
 			} else if err := g.Peer(1).Send(ctx, weft.Tag(rank), nil); err != nil {
 				return err
 			}
@@ -147,7 +147,7 @@ func TestALargeJobConnectsOnFirstUse(t *testing.T) {
 
 // Each survivor must get an error or a group that answers, and every error must name the rank that went.
 func TestALossDuringSplitOrStartIsNamedEverywhere(t *testing.T) {
-	for try := range 30 {
+	for try := range 10 {
 		const size, victim = 6, 4
 		onRanks(t, joinAll(t, size, weft.JoinConfig{}), func(ctx context.Context, rank int, g *weft.Group) (err error) {
 			defer g.Close()

@@ -238,12 +238,18 @@ func (c *cluster) flood() (discard func()) {
 	}
 }
 
-func simulateFailures(t *testing.T, seed uint64, flooded bool) {
+func simulateFailures(t *testing.T, seed uint64, flooded bool) { simulateIn(t, seed, flooded, false) }
+
+// simulateIn is simulateFailures in a group that is large, if so asked, and connects on first use.
+func simulateIn(t *testing.T, seed uint64, flooded, large bool) {
 	c := &cluster{World: enginetest.NewWorld(seed), t: t}
 	if flooded {
 		c.budget = 1
 	}
 	size, rows := 2+c.Rand.IntN(6), ""
+	if large {
+		size += MaxMesh
+	}
 	for _, kind := range reference.Kinds() {
 		names := schedule.Algorithms(kind)
 		rows += fmt.Sprintf("%v * * %s %dk;", kind, names[c.Rand.IntN(len(names))], []int{4, 17, 70}[seed%3])
@@ -252,7 +258,11 @@ func simulateFailures(t *testing.T, seed uint64, flooded bool) {
 	for rank := range size {
 		everyone, places = append(everyone, rank), append(places, c.Rand.IntN(3))
 	}
-	c.join(size, newTable(t, rows), Hosts(places), func(rank int) []int { return slices.Delete(slices.Clone(everyone), rank, rank+1) })
+	if large {
+		c.joinLazily(size, newTable(t, rows), Hosts(places))
+	} else {
+		c.join(size, newTable(t, rows), Hosts(places), func(rank int) []int { return slices.Delete(slices.Clone(everyone), rank, rank+1) })
+	}
 	discard := func() {}
 	if flooded {
 		discard = c.flood()

@@ -288,6 +288,9 @@ func (r *batchRun) settle() bool {
 }
 
 func (r *batchRun) cancel(err error) {
+	if len(r.flying) > 0 {
+		err = explainSent(r.flying[0], err)
+	}
 	r.fail(-1, err)
 	r.stopped.Store(true)
 	// One that is slow to end stays where it is, and the others move down as they end.

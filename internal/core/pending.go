@@ -106,17 +106,26 @@ func (e *Endpoint) rankOf(p *engine.Peer) int {
 
 // explain adds to the error of a deadline what op was waiting for.
 func (e *Endpoint) explain(op *engine.Op, err error) error {
-	if !errors.Is(err, context.DeadlineExceeded) || !op.Cancellable() {
-		return err
-	}
-	if op.Kind != Recv {
-		return fmt.Errorf("%w: %s", err, op.Obstacle())
+	if op.Kind != Recv || !explains(op, err) {
+		return explainSent(op, err)
 	}
 	err = fmt.Errorf("%w: %s, for tag %d (%#[3]x)", err, op.Obstacle(), op.Tag)
 	if near := e.queue.NearMisses(op); near != "" {
 		err = fmt.Errorf("%w; the nearest of those held: %s", err, near)
 	}
 	return err
+}
+
+// explainSent is explain for any operation but a receive.
+func explainSent(op *engine.Op, err error) error {
+	if !explains(op, err) {
+		return err
+	}
+	return fmt.Errorf("%w: %s", err, op.Obstacle())
+}
+
+func explains(op *engine.Op, err error) bool {
+	return errors.Is(err, context.DeadlineExceeded) && op.Cancellable()
 }
 
 // clockTick trades the precision of an age against wake-ups of an idle process.

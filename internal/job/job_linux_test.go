@@ -18,12 +18,29 @@ import (
 	"github.com/weft/weft/internal/job"
 	"github.com/weft/weft/internal/testing/testenv"
 	"github.com/weft/weft/internal/testing/testnet"
+	_ "github.com/weft/weft/launcher/pmix"
 )
 
 // The test program is a rank when this names a role.
 const roleVar = "LAUNCH_TEST_ROLE"
 
+// These make a rank take every host for its own, and behave as if it did not import launcher/pmix.
+const (
+	cloneVar  = "LAUNCH_TEST_CLONE"
+	noPMIxVar = "LAUNCH_TEST_NO_PMIX"
+)
+
 func TestMain(m *testing.M) {
+	if os.Args[len(os.Args)-1] == job.RelayCommand {
+		_ = job.Relay(must(job.LoadPMIx()), os.Stdin, os.Stdout) // its parent reports a failure
+		return
+	}
+	if os.Getenv(cloneVar) != "" {
+		job.Place = func() string { return "cloned" }
+	}
+	if os.Getenv(noPMIxVar) != "" {
+		job.LoadPMIx = nil
+	}
 	role := os.Getenv(roleVar)
 	if role == "" {
 		os.Exit(m.Run())
@@ -39,6 +56,10 @@ func TestMain(m *testing.M) {
 func play(role string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
 	defer cancel()
+	if role == "impatient" {
+		ctx, cancel = context.WithTimeout(ctx, 300*time.Millisecond)
+		defer cancel()
+	}
 	if role == "value" {
 		return sumValue(ctx)
 	}

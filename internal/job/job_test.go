@@ -79,6 +79,13 @@ func TestEachLauncherIsUnderstood(t *testing.T) {
 		`SM_CURRENT_HOST=algo-2,SM_HOSTS=["algo-1";"algo-2"]` + atHead:                oneOfTwo,
 		"RANK=1,WORLD_SIZE=2,PALS_RANKID=1,PMIX_RANK=1" + atHead:                      oneOfTwo,
 
+		// Rank 0's host may be a list of Slurm's, or come from the launcher.
+		"RANK=1,WORLD_SIZE=2,MASTER_ADDR=gpu-[007-009;12];b,MASTER_PORT=7":                               `1/2 on "":0 to gpu-007:7`,
+		"SLURM_STEP_NODELIST=a;b[1-2],MASTER_PORT=7" + slurmTask:                                         `4/6 on "":0 to a:7`,
+		"SLURM_STEP_NODELIST=r[3]n[5;7].x,SLURM_STEP_ID=0,SLURM_STEP_RESV_PORTS=12000-12003" + slurmTask: `4/6 on "":0 to r3n5.x:12000`,
+		"LWS_WORKER_INDEX=1,LWS_GROUP_SIZE=2,LWS_LEADER_ADDRESS=head.invalid":                            oneOfTwo,
+		"JOB_COMPLETION_INDEX=1,WORLD_SIZE=2,HOSTNAME=train-1.pods":                                      `1/2 on "":0 to train-0.pods:29500`,
+
 		// One process is all that was started, or all that is wanted.
 		"":             jobOfOne,
 		"WORLD_SIZE=1": jobOfOne,
@@ -129,6 +136,7 @@ func TestABadVariableIsNamed(t *testing.T) {
 		"PMI_FD=1000":                       "PMI_FD",
 		"PMI_FD=1000,PMI_RANK=0,PMI_SIZE=1": `PMI_FD="1000" is not a launcher's socket`,
 		"PMI_FD=1000,PMI_RANK=1,PMI_SIZE=2,RANK=1,WORLD_SIZE=2": `PMI_FD="1000" is not a launcher's socket`,
+		"SLURM_STEP_NODELIST=a[1-,MASTER_PORT=7" + slurmTask:    "SLURM_STEP_NODELIST",
 		"SM_HOSTS=algo-1":               "SM_HOSTS",
 		"WEFT_LAUNCHER=condor":          "must be one of none, env",
 		"WEFT_LAUNCHER=slurm" + mpiRank: "SLURM_PROCID is not set",

@@ -13,10 +13,9 @@ import (
 	"time"
 )
 
-// Mutual returns a Config that shows a certificate for localhost and ips, and
-// demands one from the same authority. The authority's key comes from its name,
+// Authority returns an authority's certificate and key. The key comes from its name,
 // so that separate processes agree on it.
-func Mutual(authority string, ips ...net.IP) *tls.Config {
+func Authority(authority string) (*x509.Certificate, ed25519.PrivateKey) {
 	seed := sha256.Sum256([]byte(authority))
 	key := ed25519.NewKeyFromSeed(seed[:])
 	template := &x509.Certificate{
@@ -27,12 +26,18 @@ func Mutual(authority string, ips ...net.IP) *tls.Config {
 		KeyUsage:     x509.KeyUsageCertSign,
 		IsCA:         true, BasicConstraintsValid: true,
 	}
-	root := sign(template, template, key, key)
+	return sign(template, template, key, key), key
+}
+
+// Mutual returns a Config that shows a certificate for localhost and ips, and
+// demands one from the same authority.
+func Mutual(authority string, ips ...net.IP) *tls.Config {
+	root, key := Authority(authority)
 	_, leafKey, _ := ed25519.GenerateKey(nil)
 	leaf := sign(&x509.Certificate{
 		SerialNumber: big.NewInt(2),
-		NotBefore:    template.NotBefore,
-		NotAfter:     template.NotAfter,
+		NotBefore:    root.NotBefore,
+		NotAfter:     root.NotAfter,
 		DNSNames:     []string{"localhost"},
 		IPAddresses:  append([]net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}, ips...),
 	}, root, leafKey, key)

@@ -1,0 +1,4 @@
+package job
+
+// SparePorts lets a test take a port that a job would.
+var SparePorts = sparePorts
