@@ -12,7 +12,7 @@ import (
 
 func TestDoctorTestsEveryProviderAndGivesRemedies(t *testing.T) {
 	t.Setenv("FI_PROVIDERS", "tcp")
-	t.Setenv("FI_PROVIDER", "^ gni, Sockets")
+	t.Setenv("FI_PROVIDER", "^ bgq, Sockets")
 	findings := objects[doctor.Finding](t, runWeft(t, "doctor", "--json").ok(t))
 	for _, f := range findings {
 		if strings.Contains(f.Text, `"sockets"`) {
@@ -22,7 +22,7 @@ func TestDoctorTestsEveryProviderAndGivesRemedies(t *testing.T) {
 			t.Errorf("a remedy goes with each finding that is not ok, and no other: %+v", f)
 		}
 	}
-	for _, want := range append(providerNames(), "FI_PROVIDERS", `FI_PROVIDER names "gni"`) {
+	for _, want := range append(providerNames(), "FI_PROVIDERS", `FI_PROVIDER names "bgq"`) {
 		if !slices.ContainsFunc(findings, func(f doctor.Finding) bool { return strings.HasPrefix(f.Text, want) }) {
 			t.Errorf("nothing is said of %s: %+v", want, findings)
 		}
