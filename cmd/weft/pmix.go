@@ -12,10 +12,11 @@ func init() { subcommands = append(subcommands, newPMIxRelay) }
 
 func newPMIxRelay() *cobra.Command {
 	return &cobra.Command{
-		Use:    job.RelayCommand,
-		Short:  "Speak PMIx for a program that cannot load the library; Join starts this itself",
-		Hidden: true,
-		Args:   cobra.NoArgs,
+		Use:     job.RelayCommand,
+		Short:   "Speak PMIx for a program that cannot load the library; Join starts this itself",
+		Example: "  mpirun -np 4 ./program     # whose Join runs: weft pmix-relay",
+		Hidden:  true,
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if job.LoadPMIx == nil {
 				return errors.New("this build of the command cannot load libpmix")
