@@ -90,7 +90,7 @@ func (d *dialing) trySocket(ctx context.Context) (err error) {
 	if i < 0 {
 		return errNoLocalProvider
 	}
-	d.conn, d.peer, err = d.node.paths[i].Dial(ctx, Target{File: d.addr.file, Host: "localhost", Hello: d.hello})
+	d.conn, d.peer, err = d.node.paths[i].Dial(ctx, Target{File: d.addr.file, Host: "localhost", Hello: d.hello, attempt: d.attempt})
 	if err != nil && !final(err) && errors.Is(err, ErrUnsuited) {
 		return fmt.Errorf("%w: %w", fault.Refused, err)
 	}
