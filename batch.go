@@ -22,8 +22,8 @@ type Extent struct {
 	File   FileRange   // likewise
 }
 
-// FileRange is the Len bytes at Offset in a file, which is read and written with pread and
-// pwrite. A file that ends first fails the request with [io.ErrUnexpectedEOF], and one that
+// FileRange is the Len bytes at Offset in a file, which needs no mapping. On tcp in the clear,
+// Linux sends a long one with no copy through this process. A file that ends first fails the request with [io.ErrUnexpectedEOF], and one that
 // cannot be written with the system's error, such as ENOSPC. Nothing is synced to disk.
 type FileRange struct {
 	File        *os.File

@@ -284,3 +284,26 @@ func TestAShortFileOrAFullDiskFailsOnlyThatRequest(t *testing.T) {
 		check(t, p.ab.StartRead(in(r)).Wait(p.ctx))
 	})
 }
+
+func TestScatteredBatchesAndGrantsUseFurtherStreams(t *testing.T) {
+	withProcessors(t, 4)
+	var r relay
+	p := relayedPair(t, weft.Config{}, &r)
+	const count, size = 2000, 4096
+	pool, extents := noise(count*size), scatter(count, size, 7)
+	region, want := must(p.b.Expose(make([]byte, len(pool)+1), readWrite)), applied(pool, extents)
+	grant := must(region.GrantRanges([]weft.Range{{Len: 1 << 20}, {Offset: 1<<20 + 1, Len: count*size - 1<<20}}, readWrite))
+	batch, got := must(weft.NewPoolBatch(grant.Key(), pool, extents)), make([]byte, len(pool))
+	for _, start := range []func(*weft.Batch, ...weft.Notice) *weft.Request{p.ab.StartWrite, p.ab.StartRead} {
+		before := r.streams.Load()
+		eventually(t, "streams carry a batch", func() bool {
+			check(t, start(batch).Wait(p.ctx))
+			return r.streams.Load()-before > 2*batch.Len()
+		})
+		check(t, p.ab.Read(p.ctx, grant.Key(), 1, got[1:]))
+		if !bytes.Equal(got[1:], want[1:]) || !bytes.Equal(applied(pool, extents), want) || region.Bytes()[1<<20] != 0 {
+			t.Fatal("the bytes are wrong")
+		}
+		clear(pool)
+	}
+}

@@ -7,6 +7,8 @@ import (
 	"time"
 )
 
+const redraw = 100 * time.Millisecond
+
 // bar redraws one line as a copy goes on.
 type bar struct {
 	out            io.Writer
@@ -18,9 +20,9 @@ func newBar(out io.Writer, total int64) *bar {
 	return &bar{out: out, total: total, started: time.Now()}
 }
 
-func (b *bar) add(n int) {
-	b.done += int64(n)
-	if time.Since(b.drawn) > 100*time.Millisecond {
+func (b *bar) set(done int64) {
+	b.done = done
+	if time.Since(b.drawn) > redraw {
 		b.draw()
 	}
 }

@@ -43,7 +43,7 @@ func fetchCommand(ctx context.Context, args []string) error {
 	if n < 8 || string(offer[8:n]) != name { // or the server could choose what file to make here
 		return errors.New("the server offered another file")
 	}
-	_, digest, err := takeOffer(ctx, peer, dir, offer[:n])
+	_, digest, err := takeOffer(ctx, e, peer, dir, offer[:n])
 	if err != nil {
 		return err
 	}

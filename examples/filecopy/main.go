@@ -12,6 +12,9 @@
 //	filecopy send -cert FILE -ca FILE FILE HOST[:PORT]
 //	filecopy fetch -cert FILE -ca FILE [-into DIRECTORY] NAME HOST[:PORT]
 //
+// The sender writes each chunk from its file straight into the receiver's, by a grant for that
+// chunk alone. On tcp in the clear, the kernel sends it with no copy through the process.
+//
 // A file appears in DIRECTORY itself, for its owner alone to read, once its checksum
 // has matched. It never replaces another.
 package main
@@ -28,10 +31,11 @@ import (
 
 const (
 	tagOffer   weft.Tag = iota // the file's size in 8 bytes, and then its name
-	tagData                    // a chunk of it
-	tagDigest                  // its SHA-256
-	tagVerdict                 // back to the client: nothing, or what went wrong
 	tagFetch                   // a name; an empty verdict is followed by that file's offer
+	tagGrant                   // to the sender: the key by which it writes the next chunk
+	tagChunk                   // the notice that it has
+	tagDigest                  // the file's SHA-256
+	tagVerdict                 // back to the client: nothing, or what went wrong
 )
 
 const (

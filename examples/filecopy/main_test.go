@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -71,6 +72,15 @@ func TestAFileArrivesOnceAndOnlyWithTheSecret(t *testing.T) {
 	}
 }
 
+// sendData follows the offer of four bytes.
+func sendData(ctx context.Context, peer *weft.Peer, digest []byte) error {
+	key := []weft.Key{0}
+	if _, err := peer.Recv(ctx, tagGrant, weft.BytesOf(key)); err != nil {
+		return err
+	}
+	return errors.Join(peer.StartWriteAt(key[0], 0, []byte("data"), weft.Notice{Tag: tagChunk}).Wait(ctx), peer.Send(ctx, tagDigest, digest))
+}
+
 func TestAFailedCopyLeavesNothing(t *testing.T) {
 	for _, c := range []struct{ name, digest, want string }{
 		{"file", "wrong", "the checksums differ"},
@@ -93,7 +103,7 @@ func TestAFailedCopyLeavesNothing(t *testing.T) {
 		check(t, err)
 		check(t, peer.Send(t.Context(), tagOffer, append(binary.LittleEndian.AppendUint64(nil, 4), c.name...)))
 		if c.digest != "" {
-			check(t, errors.Join(peer.Send(t.Context(), tagData, []byte("data")), peer.Send(t.Context(), tagDigest, []byte(c.digest))))
+			check(t, sendData(t.Context(), peer, []byte(c.digest)))
 		}
 		e.Close()
 		receiver.Expect(c.want)

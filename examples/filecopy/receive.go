@@ -44,7 +44,7 @@ func receiveCommand(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	name, digest, err := takeOffer(ctx, status.From, dir, offer[:status.Len])
+	name, digest, err := takeOffer(ctx, e, status.From, dir, offer[:status.Len])
 	if err != nil {
 		_ = status.From.Send(ctx, tagVerdict, []byte(err.Error())) // it may be the one that has failed
 		return fmt.Errorf("receiving %q: %q", name, err.Error())
@@ -54,12 +54,12 @@ func receiveCommand(ctx context.Context, args []string) error {
 }
 
 // takeOffer receives the file that peer has offered.
-func takeOffer(ctx context.Context, peer *weft.Peer, dir *os.Root, offer []byte) (name string, digest []byte, err error) {
+func takeOffer(ctx context.Context, e *weft.Endpoint, peer *weft.Peer, dir *os.Root, offer []byte) (name string, digest []byte, err error) {
 	if len(offer) <= 8 {
 		return "", nil, errors.New("the sender named no file")
 	}
 	name = string(offer[8:])
-	digest, err = store(ctx, peer, dir, name, binary.LittleEndian.Uint64(offer))
+	digest, err = store(ctx, e, peer, dir, name, int64(binary.LittleEndian.Uint64(offer)))
 	return name, digest, err
 }
 
@@ -74,7 +74,7 @@ func checkName(name string) error {
 	return nil
 }
 
-func store(ctx context.Context, peer *weft.Peer, dir *os.Root, name string, size uint64) ([]byte, error) {
+func store(ctx context.Context, e *weft.Endpoint, peer *weft.Peer, dir *os.Root, name string, size int64) ([]byte, error) {
 	if err := checkName(name); err != nil {
 		return nil, err
 	}
@@ -82,33 +82,60 @@ func store(ctx context.Context, peer *weft.Peer, dir *os.Root, name string, size
 		return nil, cmp.Or(err, errors.New("that name is taken"))
 	}
 	partial := partialPrefix + rand.Text()
-	file, err := dir.OpenFile(partial, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	file, err := dir.OpenFile(partial, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return nil, err
 	}
 	defer dir.Remove(partial) //nolint:errcheck // at worst a hidden file stays
-	digest, err := receive(ctx, peer, file, size)
+	digest, err := receive(ctx, e, peer, file, size)
 	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
 		return nil, err
 	}
 	return digest, dir.Link(partial, name) // unlike a rename, it replaces nothing
 }
 
-func receive(ctx context.Context, peer *weft.Peer, file io.Writer, size uint64) ([]byte, error) {
-	hash, buf := sha256.New(), make([]byte, chunk)
-	for size > 0 {
-		n, err := peer.Recv(ctx, tagData, buf[:min(size, chunk)])
-		if err == nil {
-			_, err = io.MultiWriter(file, hash).Write(buf[:n])
-		}
-		if err != nil {
+func receive(ctx context.Context, e *weft.Endpoint, peer *weft.Peer, file *os.File, size int64) ([]byte, error) {
+	region, err := e.ExposeFile(weft.FileRange{File: file, Len: size}, weft.RemoteWrite)
+	if err != nil {
+		return nil, err
+	}
+	defer region.Close()
+	hash, hashed := sha256.New(), int64(0)
+	hashUpTo := func(end int64) error {
+		n, err := io.CopyN(hash, io.NewSectionReader(file, hashed, end-hashed), end-hashed)
+		hashed += n
+		return err
+	}
+	for at := int64(0); at < size; at += chunk {
+		if err := takeChunk(ctx, peer, region, at, min(size-at, chunk), func() error { return hashUpTo(at) }); err != nil {
 			return nil, err
 		}
-		size -= uint64(n)
 	}
-	n, err := peer.Recv(ctx, tagDigest, buf)
-	if err == nil && !bytes.Equal(buf[:n], hash.Sum(nil)) {
+	digest := make([]byte, sha256.Size)
+	n, err := peer.Recv(ctx, tagDigest, digest)
+	if err == nil {
+		err = hashUpTo(size)
+	}
+	if err == nil && !bytes.Equal(digest[:n], hash.Sum(nil)) {
 		err = errors.New("the checksums differ")
 	}
-	return hash.Sum(nil), err
+	return digest, err
+}
+
+// takeChunk lets peer write the n bytes at offset, and calls meanwhile as it does. Once the grant
+// is revoked, peer cannot change bytes that have been checked.
+func takeChunk(ctx context.Context, peer *weft.Peer, region *weft.Region, offset, n int64, meanwhile func() error) error {
+	grant, err := region.Grant(offset, n, weft.RemoteWrite)
+	if err != nil {
+		return err
+	}
+	defer grant.Revoke()
+	if err := peer.Send(ctx, tagGrant, weft.BytesOf([]weft.Key{grant.Key()})); err != nil {
+		return err
+	}
+	if err := meanwhile(); err != nil {
+		return err
+	}
+	_, err = peer.Recv(ctx, tagChunk, nil)
+	return err
 }

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/weft/weft"
 )
@@ -35,7 +36,7 @@ func sendCommand(ctx context.Context, args []string) error {
 	}
 	defer e.Close()
 	bar := newBar(os.Stderr, size)
-	digest, err := send(ctx, peer, file, size, bar.add)
+	digest, err := send(ctx, peer, file, size, nil, bar.set)
 	bar.close()
 	if err != nil && !errors.Is(err, weft.ErrPeerLost) {
 		return err
@@ -90,24 +91,57 @@ func awaitVerdict(ctx context.Context, peer *weft.Peer) error {
 	return err
 }
 
-func send(ctx context.Context, peer *weft.Peer, file *os.File, size int64, progress func(n int)) (digest []byte, err error) {
+// send returns the file's digest. If the caller knows that, this process never reads the file.
+func send(ctx context.Context, peer *weft.Peer, file *os.File, size int64, digest []byte, progress func(done int64)) ([]byte, error) {
 	offer := append(binary.LittleEndian.AppendUint64(nil, uint64(size)), filepath.Base(file.Name())...)
 	if err := peer.Send(ctx, tagOffer, offer); err != nil {
 		return nil, err
 	}
-	hash, buf := sha256.New(), make([]byte, chunk)
-	for left := size; left > 0; left -= chunk {
-		part := buf[:min(left, chunk)]
-		if _, err := io.ReadFull(file, part); err != nil {
-			return nil, fmt.Errorf("reading %s: %w", file.Name(), err)
-		}
-		hash.Write(part)
-		// A large Send waits for its receive, so a slow disk there holds us back.
-		if err := peer.Send(ctx, tagData, part); err != nil {
+	hash := sha256.New()
+	for at := int64(0); at < size; at += chunk {
+		part := weft.FileRange{File: file, Offset: at, Len: min(size-at, chunk)}
+		write, err := startChunk(ctx, peer, part)
+		if err != nil {
 			return nil, err
 		}
-		progress(len(part))
+		if digest == nil { // while the chunk moves
+			_, err = io.Copy(hash, io.NewSectionReader(file, part.Offset, part.Len))
+		}
+		if err := errors.Join(follow(ctx, write, func(moved int64) { progress(at + moved) }), err); err != nil {
+			return nil, err
+		}
 	}
-	digest = hash.Sum(nil)
+	if digest == nil {
+		digest = hash.Sum(nil)
+	}
 	return digest, peer.Send(ctx, tagDigest, digest)
+}
+
+// startChunk waits for the receiver's grant, so a slow disk there holds us back.
+func startChunk(ctx context.Context, peer *weft.Peer, part weft.FileRange) (*weft.Request, error) {
+	key := []weft.Key{0}
+	if _, err := peer.Recv(ctx, tagGrant, weft.BytesOf(key)); err != nil {
+		return nil, err
+	}
+	batch, err := weft.NewBatch([]weft.Extent{{Key: key[0], File: part}})
+	if err != nil {
+		return nil, err
+	}
+	return peer.StartWrite(batch, weft.Notice{Tag: tagChunk}), nil
+}
+
+// follow waits for a request, and reports its progress meanwhile.
+func follow(ctx context.Context, r *weft.Request, progress func(moved int64)) error {
+	for ended := false; !ended; {
+		select {
+		case <-r.Done():
+			ended = true
+		case <-ctx.Done():
+			return r.Cancel()
+		case <-time.After(redraw):
+		}
+		moved, _ := r.Progress()
+		progress(moved)
+	}
+	return r.Err()
 }

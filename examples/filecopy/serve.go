@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// clientBudget is plenty, since a chunk waits at its sender until it is asked for.
+	// clientBudget is plenty, since chunks are written to their files and never held.
 	clientBudget = 256 << 10
 	// sweepEvery bounds how long a client outlasts its certificate.
 	sweepEvery = 250 * time.Millisecond
@@ -28,6 +28,7 @@ type server struct {
 	revoked  string // a file, read afresh for each decision
 	idle     time.Duration
 
+	digests   sync.Map // of []byte, by version, so that a file is read only the first time that it is fetched
 	serving   sync.Map // of *weft.Peer
 	transfers sync.WaitGroup
 }
@@ -133,7 +134,7 @@ func (s *server) answer(client *weft.Peer, tag weft.Tag, request []byte) error {
 	if tag == tagFetch {
 		return s.deliver(ctx, client, string(request))
 	}
-	name, digest, err := takeOffer(ctx, client, s.dir, request)
+	name, digest, err := takeOffer(ctx, s.endpoint, client, s.dir, request)
 	if err != nil {
 		return err
 	}
@@ -153,8 +154,24 @@ func (s *server) deliver(ctx context.Context, client *weft.Peer, name string) er
 	if err := client.Send(ctx, tagVerdict, nil); err != nil {
 		return err
 	}
-	_, err = send(ctx, client, file, size, func(int) {})
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	v := version{name, size, info.ModTime().UnixNano()}
+	known, _ := s.digests.Load(v)
+	digest, _ := known.([]byte)
+	digest, err = send(ctx, client, file, size, digest, func(int64) {})
+	if err == nil {
+		s.digests.Store(v, digest)
+	}
 	return err
+}
+
+// version tells a file from another of the same name.
+type version struct {
+	name           string
+	size, modified int64
 }
 
 // activity is when a client was last seen to move a message.

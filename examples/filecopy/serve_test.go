@@ -94,7 +94,7 @@ func (s *site) begin(as credentials, name string) *weft.Peer {
 
 func (s *site) finish(peer *weft.Peer) error {
 	digest := sha256.Sum256([]byte("data"))
-	return errors.Join(peer.Send(s.Context(), tagData, []byte("data")), peer.Send(s.Context(), tagDigest, digest[:]), awaitVerdict(s.Context(), peer))
+	return errors.Join(sendData(s.Context(), peer, digest[:]), awaitVerdict(s.Context(), peer))
 }
 
 func fails(p *testprog.Process, text string) {
@@ -118,6 +118,7 @@ func TestAClientHasTheRightsOfItsCertificate(t *testing.T) {
 		fails(s.run("fetch", reader, "-into", copies, "../file", s.address), "not a plain name")
 		fails(s.run("fetch", reader, "-into", copies, "absent", s.address), "absent")
 		holds(t, copies, 0)
+		s.run("fetch", reader, "-into", t.TempDir(), "file", s.address).Exits(0) // the next has a known digest
 		s.run("fetch", reader, "-into", copies, "file", s.address).Exits(0)
 		if got, err := os.ReadFile(filepath.Join(copies, "file")); err != nil || !bytes.Equal(got, data) {
 			t.Fatalf("the copy has %d bytes of %d, or other ones: %v", len(got), len(data), err)
@@ -166,7 +167,7 @@ func TestAFloodingClientIsHeldToItsShare(t *testing.T) {
 	client := s.issue("walt", "write")
 	flooder := s.connect(client)
 	go func() {
-		for junk := make([]byte, 4000); flooder.Send(t.Context(), tagData, junk) == nil; {
+		for junk := make([]byte, 4000); flooder.Send(t.Context(), tagChunk, junk) == nil; {
 			continue
 		}
 	}()

@@ -171,14 +171,19 @@ func (r *batchRun) copyClaim() bool {
 // cancelled or the region closed. It returns the last block that it came to, and needs no lock.
 func (r *batchRun) copyBlocks(pin *engine.Pin, blocks []Block, skip, n int64) (*Block, error) {
 	nonTemporal := r.batch.total >= MinNonTemporal
-	for len(blocks) > 1 && skip >= blocks[0].len() {
-		skip, blocks = skip-blocks[0].len(), blocks[1:]
+	at := 0
+	for at < len(blocks)-1 && skip >= blocks[at].len() {
+		skip, at = skip-blocks[at].len(), at+1
 	}
 	for n > 0 && !pin.Revoked() && !r.stopped.Load() {
-		for skip == blocks[0].len() {
-			skip, blocks = 0, blocks[1:]
+		for skip == blocks[at].len() {
+			skip, at = 0, at+1
+			for i, to := mem.Ahead(at, len(blocks)); i < to; i++ {
+				mem.Prefetch(blocks[i].Host)
+				mem.Prefetch(pin.Bytes(uint64(blocks[i].Offset), blocks[i].len()))
+			}
 		}
-		b := &blocks[0]
+		b := &blocks[at]
 		piece := min(b.len()-skip, n, engine.Quantum)
 		mapped := pin.Bytes(uint64(b.Offset+skip), piece)
 		var err error
@@ -195,5 +200,5 @@ func (r *batchRun) copyBlocks(pin *engine.Pin, blocks []Block, skip, n int64) (*
 		}
 		skip, n = skip+piece, n-piece
 	}
-	return &blocks[0], nil
+	return &blocks[at], nil
 }

@@ -75,10 +75,20 @@ func (s *Session) startList(op *Op) bool {
 	if s.sharer != nil && s.mayAskForMap(op.Key) {
 		a.Flags |= wire.WantMap
 	}
-	frame := s.reserve(wire.AccessSize + wire.RangeSize*len(op.ranges))
+	size := wire.AccessSize + wire.RangeSize*len(op.ranges)
+	var rkey []byte
+	if op.Kind == Write && s.traits.Striped {
+		rkey = s.offer(op, size)
+	}
+	if len(rkey) > 0 {
+		a.Flags, a.Data = a.Flags|wire.Pullable, uint64(len(rkey))
+	}
+	frame := s.reserve(size + len(rkey))
 	if frame == nil {
+		s.closeWindow(op.takeWindow(), false, nil)
 		return false
 	}
+	copy(frame[size:], rkey)
 	a.Put(frame)
 	for i, r := range op.ranges {
 		wire.PutRange(frame[wire.AccessSize:], i, uint64(r.Off), r.Len)
@@ -117,6 +127,14 @@ func (s *Session) openList(op *Op, need Rights, list []byte) (wire.Status, error
 	sel.Of, op.Buffer = op.Buffer, mem.Buffer{Indirect: sel}
 	op.scattered = op.scattered || r.Device == nil && op.Len < minDirectRun*int64(len(sel.Ranges))
 	return wire.OK, nil
+}
+
+// selectRun is narrow for a buffer that is a mem.Selection.
+func (op *Op) selectRun() {
+	if op.Len < op.Buffer.Len() {
+		op.Buffer = mem.Buffer{Indirect: &mem.Selection{Of: op.Buffer, Ranges: mem.Ranges{{Off: op.off, Len: op.Len}}}}
+		op.off, op.end = 0, op.Len
+	}
 }
 
 // dropList frees the list of a peer's access.

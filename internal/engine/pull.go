@@ -2,6 +2,7 @@ package engine
 
 import (
 	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/mem"
 	"github.com/weft/weft/internal/wire"
 )
 
@@ -23,6 +24,10 @@ func (s *Session) offer(op *Op, header int) []byte {
 
 // narrow cuts the buffer of a peer's access down to the bytes that it names.
 func (op *Op) narrow() bool {
+	if _, selected := op.Buffer.Indirect.(*mem.Selection); selected && op.session.traits.Striped && op.Buffer.InPlace() {
+		op.selectRun()
+		return true
+	}
 	part, ok := op.Buffer.Part(op.off, op.Len)
 	if ok {
 		op.Buffer, op.off, op.end = part, 0, op.Len
@@ -79,6 +84,9 @@ func (s *Session) onOffer(seq uint64, rkey []byte) error {
 		return violation("it offered bytes for request %d, which cannot pull them", seq)
 	}
 	_ = op.halt(nil) // nothing has landed
+	if op.isStaged() {
+		op.Buffer = op.staged.Buffer
+	}
 	op.copied = append(op.copied[:0], rkey...)
 	s.schedule(op, pulling)
 	return nil

@@ -70,11 +70,7 @@ func (s *Session) onAccess(kind wire.Kind, frame []byte) error {
 	if a.Flags&wire.WantMap != 0 {
 		s.share(op.Region)
 	}
-	if a.Flags&wire.Listed != 0 {
-		s.serve(op, nil)
-		return nil
-	}
-	if s.traits.RDMA {
+	if s.traits.RDMA && a.List == nil {
 		s.offerLease(op)
 	}
 	if kind == wire.KindAtomic {
@@ -98,7 +94,7 @@ func (s *Session) openAccess(op *Op, a *wire.Access, need Rights) (status wire.S
 		if a.Flags&wire.Bulk != 0 {
 			op.Flags |= NonTemporal
 		}
-		return s.openList(op, need, a.Payload)
+		return s.openList(op, need, a.List)
 	}
 	op.off, status = locate(r.Rights&^s.engine.denied, need, r.Base, r.size, a.Address, a.Len)
 	if status == wire.OK {

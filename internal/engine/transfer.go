@@ -66,10 +66,13 @@ func (s *Session) advance(set **flowSet) (moved bool) {
 
 // stream hands the link one piece of op. It returns 0 if the link is full.
 func (s *Session) stream(op *Op) int64 {
-	window, err := op.Buffer.Source(op.off, op.end-op.off)
-	var taken int
+	var window []byte
+	taken, sent, err := s.streamFile(op)
+	if !sent {
+		window, err = op.Buffer.Source(op.off, op.end-op.off)
+	}
 	switch {
-	case err != nil:
+	case sent || err != nil:
 	case op.Kind == RemoteRead:
 		taken, err = s.streamRegion(op, window)
 	default:

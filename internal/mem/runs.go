@@ -9,6 +9,9 @@ type Scattered interface {
 
 // InPlace reports whether b has AppendRuns.
 func (b *Buffer) InPlace() bool {
+	if s, ok := b.Indirect.(*Selection); ok {
+		return s.Of.InPlace()
+	}
 	_, scattered := b.Indirect.(Scattered)
 	return scattered || b.Indirect == nil
 }

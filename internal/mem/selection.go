@@ -25,6 +25,11 @@ func (rs Ranges) Len() int64 {
 	return rs[len(rs)-1].At + rs[len(rs)-1].Len
 }
 
+// find returns the range that has the byte at off.
+func (rs Ranges) find(off int64) int {
+	return sort.Search(len(rs), func(i int) bool { return off < rs[i].At+rs[i].Len })
+}
+
 // Selection is some Ranges of a Buffer, read or written as one. They lie within it.
 type Selection struct {
 	Of     Buffer
@@ -41,9 +46,12 @@ func (s *Selection) locate(off, n int64) (int64, int64) {
 	rs := s.Ranges
 	if off >= rs[s.index].At+rs[s.index].Len {
 		s.index++
+		for i, to := Ahead(s.index, len(rs)); i < to && s.Of.Indirect == nil; i++ {
+			Prefetch(s.Of.Bytes[rs[i].Off:])
+		}
 	}
 	if r := &rs[s.index]; off < r.At || off >= r.At+r.Len {
-		s.index = sort.Search(len(rs), func(i int) bool { return off < rs[i].At+rs[i].Len })
+		s.index = rs.find(off)
 	}
 	r := &rs[s.index]
 	return r.Off + off - r.At, min(n, r.At+r.Len-off)
@@ -60,6 +68,19 @@ func (s *Selection) Filled(n int) { s.Of.Filled(n) }
 
 // Settle implements Memory.
 func (s *Selection) Settle() error { return s.Of.Settle() }
+
+// AppendRuns implements Scattered, if Of is InPlace.
+func (s *Selection) AppendRuns(runs [][]byte, off, n int64) [][]byte {
+	for i := s.Ranges.find(off); n > 0; i++ {
+		r := s.Ranges[i]
+		part := min(n, r.At+r.Len-off)
+		if part > 0 {
+			runs = s.Of.AppendRuns(runs, r.Off+off-r.At, part)
+		}
+		off, n = off+part, n-part
+	}
+	return runs
+}
 
 // Span is a run of bytes that the CPU does not reach, as on a device or in a file. Unlike a
 // Memory it has no state, so any number of operations can share it.

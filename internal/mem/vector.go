@@ -35,6 +35,9 @@ func (v *Vector) Source(off, n int64) ([]byte, error) {
 	for off >= v.start+int64(len(v.parts[v.index])) {
 		v.start += int64(len(v.parts[v.index]))
 		v.index++
+		for i, to := Ahead(v.index, len(v.parts)); i < to; i++ {
+			Prefetch(v.parts[i])
+		}
 	}
 	window := v.parts[v.index][off-v.start:]
 	return window[:min(n, int64(len(window)))], nil

@@ -16,9 +16,9 @@ type Access struct {
 	Len      int64
 	Data     uint64 // with HasData
 	// Payload is a write's bytes, or a remote key for them, or empty if they follow as
-	// a transfer; or an atomic's operands and then the values to compare with. With Listed it
-	// is the ranges, and a write's bytes follow as a transfer.
+	// a transfer; or an atomic's operands and then the values to compare with.
 	Payload []byte
+	List    []byte // with Listed, the ranges that take the place of Address, before the payload
 }
 
 // AccessSize is the length of an Access frame before its payload.
@@ -45,14 +45,25 @@ func (a *Access) Parse(kind Kind, frame []byte) error {
 	}
 	inline := int64(len(a.Payload))
 	if a.Flags&Listed != 0 {
-		if a.Len < 0 || kind == KindAtomic || a.Flags&Pullable != 0 || inline == 0 || inline%RangeSize != 0 || inline > MaxRanges*RangeSize {
-			return fmt.Errorf("%w: a frame of kind %d has a list of %d bytes for a length of %d", fault.Protocol, kind, inline, a.Len)
-		}
-		return nil
+		return a.splitList()
 	}
 	if a.Len < 0 || kind == KindWrite && a.Flags&Pullable == 0 && inline != 0 && inline != a.Len || kind == KindAtomic && a.Len > MaxInline {
 		return absurd(kind, a.Len)
 	}
+	return nil
+}
+
+// splitList takes the List off the payload. What is left is a remote key, whose length is in Data.
+func (a *Access) splitList() error {
+	var rkeySize uint64
+	if a.Flags&Pullable != 0 {
+		rkeySize = a.Data
+	}
+	size := uint64(len(a.Payload)) - rkeySize
+	if a.Len < 0 || a.Kind == KindAtomic || rkeySize >= uint64(len(a.Payload)) || size%RangeSize != 0 || size > MaxRanges*RangeSize {
+		return fmt.Errorf("%w: a frame of kind %d has a list of %d bytes for a length of %d", fault.Protocol, a.Kind, int64(size), a.Len)
+	}
+	a.List, a.Payload = a.Payload[:size], a.Payload[size:]
 	return nil
 }
 

@@ -21,11 +21,13 @@ package stripe
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/mem"
 )
 
 // Direction says which way a stream's data goes.
@@ -104,6 +106,14 @@ func (c *Conn) Stream(id uint64, data []byte) int {
 		s.streamed += int64(n)
 	}
 	return n
+}
+
+// StreamFile implements link.FileStreamer.
+func (c *Conn) StreamFile(id uint64, from mem.FileSpan) (int, error) {
+	if files, ok := c.Conn.(link.FileStreamer); ok {
+		return files.StreamFile(id, from)
+	}
+	return 0, errors.ErrUnsupported
 }
 
 // Poll implements link.Conn.

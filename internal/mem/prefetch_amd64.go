@@ -1,0 +1,6 @@
+//go:build !purego
+
+package mem
+
+//go:noescape
+func prefetch(line *byte)
