@@ -194,6 +194,12 @@ func TestAVendorsProviderHasItsOwnName(t *testing.T) {
 	}
 }
 
+func TestAnOfferThatDoesNotOpenIsPassedOver(t *testing.T) {
+	if fitest.Alone(t, func(dir string) { fitest.BuildStrict(t, dir, fitest.Strict) }, "STRICT_DECOY=1") {
+		greet(t, fitest.Strict)
+	}
+}
+
 func TestAProviderWithOnlyTaggedMessages(t *testing.T) {
 	if fitest.Alone(t, func(dir string) { fitest.BuildStrict(t, dir, fitest.StrictTagged) }) {
 		e := openOn(t, fitest.StrictTagged)

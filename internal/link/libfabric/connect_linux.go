@@ -30,7 +30,7 @@ func (p *Port) Connect(ctx context.Context, ch *control.Channel, path string) (l
 		c.Close()
 		return nil, err
 	}
-	return stream.New(path, c), nil
+	return &conn{stream.New(path, c), c}, nil
 }
 
 func (p *pipe) connect(ctx context.Context) error {

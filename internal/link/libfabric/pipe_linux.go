@@ -51,6 +51,7 @@ type pipe struct {
 	chasedAt        time.Time
 	signalling
 	progressState
+	reader
 }
 
 func (p *pipe) Start(wake func()) link.Traits {
@@ -74,7 +75,7 @@ func (p *pipe) hasRoom() bool  { return p.sent-p.peerRead < window }
 
 // notify wakes the owner, if it has something to do.
 func (p *pipe) notify() {
-	if p.readable() || p.wanting && p.hasRoom() || p.draining && p.peerHas == p.sent || p.handingOff && p.handedOff() {
+	if p.readable() || p.wanting && p.hasRoom() || p.draining && p.peerHas == p.sent || p.handingOff && p.handedOff() || p.pullsDue() {
 		p.wakeOwner()
 	}
 }
@@ -252,7 +253,7 @@ func (p *pipe) Buffered() bool { return false }
 func (p *pipe) Arm(room bool) link.Wait {
 	p.port.mu.Lock()
 	defer p.port.mu.Unlock()
-	if p.readable() || room && p.hasRoom() && !p.refused || p.handingOff && p.handedOff() || p.chasing() {
+	if p.readable() || room && p.hasRoom() && !p.refused || p.handingOff && p.handedOff() || p.chasing() || p.pullsDue() {
 		return link.Wait{}
 	}
 	// While another pipe is polled, it finds our packets and no ring is needed.
@@ -266,10 +267,10 @@ func (p *pipe) Arm(room bool) link.Wait {
 }
 
 func (p *pipe) chasing() bool {
-	if !p.refused && p.inFlight == 0 && p.expected <= p.arrived {
+	if !p.refused && p.inFlight == 0 && p.expected <= p.arrived && len(p.pulls) == 0 {
 		return false
 	}
-	if moves := p.sent + p.arrived + p.expected - p.inFlight; moves != p.chased {
+	if moves := p.sent + p.arrived + p.expected - p.inFlight + p.readsEnded; moves != p.chased {
 		p.chased, p.chasedAt = moves, time.Now()
 	}
 	return time.Since(p.chasedAt) < chase
@@ -307,6 +308,7 @@ func (p *pipe) Close() error {
 	port := p.port
 	port.mu.Lock()
 	p.wake = nil
+	p.closeReads()
 	if p.sent+p.arrived > 0 {
 		p.signal(kindPong) // so that the peer knows which of its packets have arrived
 	}

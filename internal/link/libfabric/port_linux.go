@@ -32,6 +32,7 @@ type Port struct {
 	idle     []*route          // oldest first
 	openedAt time.Time
 	progressLoop
+	windows
 
 	users int // under opened's lock
 }
@@ -110,13 +111,17 @@ func (p *Port) progress(polled *pipe) bool {
 			to.notify()
 		}
 	}
-	p.err = err
 	if err != nil {
-		for _, each := range p.pipes {
-			each.fail(err)
-		}
+		p.fail(err)
 	}
 	return moved
+}
+
+func (p *Port) fail(err error) {
+	p.err = err
+	for _, each := range p.pipes {
+		each.fail(err)
+	}
 }
 
 // drain is progress until nothing more has arrived, within a bound.

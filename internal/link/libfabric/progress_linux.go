@@ -127,6 +127,7 @@ func (p *pipe) tick(now time.Time, attended bool) bool {
 	if p.err != nil {
 		return false
 	}
+	p.readRefused = false // so that its owner tries again
 	p.notify()
 	if p.moved {
 		p.moved, p.movedAt, p.widened = false, now, false
@@ -146,7 +147,7 @@ func (p *pipe) tick(now time.Time, attended bool) bool {
 		p.widened = true
 		p.port.endpoint.Widen(window)
 	}
-	return !p.asleep || p.owed() || p.wanting || p.expected > p.arrived || p.read < p.arrived && !p.notified
+	return len(p.pulls) > 0 || len(p.windows) > 0 || !p.asleep || p.owed() || p.wanting || p.expected > p.arrived || p.read < p.arrived && !p.notified
 }
 
 // onPong gives up on a fabric that delivers nothing between two running processes.

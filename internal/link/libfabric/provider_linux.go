@@ -80,14 +80,15 @@ func offers(beneath string) ([]*fi.Offer, error) {
 	return slices.DeleteFunc(slices.Clone(all), func(o *fi.Offer) bool { return o.Provider != all[0].Provider }), nil
 }
 
-// nearest returns the offer for a peer that reached us at ip. So a provider that
+// nearest returns the offers for a peer that reached us at ip. So a provider that
 // runs over IP listens where the endpoint does.
-func nearest(offers []*fi.Offer, ip netip.Addr) *fi.Offer {
+func nearest(offers []*fi.Offer, ip netip.Addr) []*fi.Offer {
 	distance := func(o *fi.Offer) int {
 		alike := o.Source.IsLoopback() == ip.IsLoopback()
 		return slices.Index([]bool{o.Source == ip, alike && o.Source.Is4() == ip.Is4(), alike, true}, true)
 	}
-	return slices.MinFunc(offers, func(a, b *fi.Offer) int { return cmp.Compare(distance(a), distance(b)) })
+	least := distance(slices.MinFunc(offers, func(a, b *fi.Offer) int { return cmp.Compare(distance(a), distance(b)) }))
+	return slices.DeleteFunc(slices.Clone(offers), func(o *fi.Offer) bool { return distance(o) > least })
 }
 
 type driver struct {
@@ -136,21 +137,27 @@ func (d *driver) setUp(ctx context.Context, ch *control.Channel) (link.Conn, err
 	return p.Connect(ctx, ch, d.Provider)
 }
 
-// port opens o's Port for the caller, and keeps it open between peers.
-func (d *driver) port(o *fi.Offer) (*Port, error) {
+// port opens for the caller the Port of the first offer that will open, and keeps it
+// open between peers.
+func (d *driver) port(offers []*fi.Offer) (*Port, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.ports == nil {
 		return nil, fault.Closed
 	}
-	if d.ports[o] == nil {
-		p, err := Open(o)
-		if err != nil {
-			return nil, fmt.Errorf("%w: %w", connect.ErrUnsuited, err)
-		}
-		d.ports[o] = p
+	if i := slices.IndexFunc(offers, func(o *fi.Offer) bool { return d.ports[o] != nil }); i >= 0 {
+		return Open(offers[i])
 	}
-	return Open(o)
+	var first error
+	for _, o := range offers {
+		p, err := Open(o)
+		if err == nil {
+			d.ports[o] = p
+			return Open(o)
+		}
+		first = cmp.Or(first, err)
+	}
+	return nil, fmt.Errorf("%w: %w", connect.ErrUnsuited, first)
 }
 
 func (d *driver) Close() error {

@@ -36,11 +36,12 @@ type domainAttr struct {
 	name                                 *byte
 	threading, _, dataProgress           uint32
 	resourceManagement, avType, regModes uint32
+	keySize                              uint64
 }
 
 type fabricAttr struct {
-	_, _     uintptr
-	provider *byte
+	_              uintptr
+	name, provider *byte
 }
 
 type cqAttr struct {
@@ -54,17 +55,16 @@ type avAttr struct {
 	_    [23]uint32
 }
 
-// entry is struct fi_cq_tagged_entry.
+// entry is struct fi_cq_msg_entry, which every provider has. efa-direct lacks the longest.
 type entry struct {
 	context *context
 	_       uint64
 	length  uint64
-	_       [3]uint64
 }
 
 type errorEntry struct {
 	entry
-	_                  uint64
+	_                  [4]uint64
 	code, providerCode int32
 	data               uintptr
 	_                  [8]uint64
@@ -82,6 +82,7 @@ func (o *object) address() uintptr { return uintptr(unsafe.Pointer(o)) }
 type region struct {
 	_          [3]uintptr
 	descriptor uintptr
+	key        uint64
 }
 
 // method is a place in an object's tables. Each table starts with its size.
@@ -114,15 +115,19 @@ var (
 	fiGetName = method{"fi_getname", 2, 2}
 	fiRecv    = method{"fi_recv", 3, 1}
 	fiSend    = method{"fi_send", 3, 4}
+	fiRead    = method{"fi_read", 4, 1}
 	fiTRecv   = method{"fi_trecv", 5, 1}
 	fiTSend   = method{"fi_tsend", 5, 4}
 )
 
 const (
-	capMsg    = 1 << 1
-	capTagged = 1 << 3
-	capRecv   = 1 << 10
-	capSend   = 1 << 11
+	capMsg        = 1 << 1
+	capRMA        = 1 << 2
+	capTagged     = 1 << 3
+	capRead       = 1 << 8
+	capRecv       = 1 << 10
+	capSend       = 1 << 11
+	capRemoteRead = 1 << 12
 
 	modeContext2 = 1 << 52
 	modeLocalMR  = 1 << 55 // how releases before 1.5 say regLocal
@@ -143,7 +148,7 @@ const (
 	threadDomain   = 3
 	progressManual = 2
 	managed        = 2
-	formatTagged   = 4
+	formatMessage  = 2
 	commandEnable  = 6
 
 	formatSockaddr    = 1

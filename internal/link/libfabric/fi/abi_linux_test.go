@@ -41,12 +41,13 @@ func TestLayoutsAndConstantsMatchTheHeaders(t *testing.T) {
 		"fi_domain_attr, threading": unsafe.Offsetof(d.threading), "fi_domain_attr, data_progress": unsafe.Offsetof(d.dataProgress),
 		"fi_domain_attr, resource_mgmt": unsafe.Offsetof(d.resourceManagement), "fi_domain_attr, mr_mode": unsafe.Offsetof(d.regModes),
 		"fi_fabric_attr, prov_name": unsafe.Offsetof(i.fabric.provider), "fi_cq_attr, format": unsafe.Offsetof(cqAttr{}.format),
-		"fi_cq_tagged_entry, len": unsafe.Offsetof(e.length), "fi_cq_err_entry, err": unsafe.Offsetof(e.code), "fi_cq_err_entry, err_data": unsafe.Offsetof(e.data),
+		"fi_cq_msg_entry, len": unsafe.Offsetof(e.length), "fi_cq_err_entry, err": unsafe.Offsetof(e.code), "fi_cq_err_entry, err_data": unsafe.Offsetof(e.data),
+		"fid_mr, key": unsafe.Offsetof(region{}.key), "fi_domain_attr, mr_key_size": unsafe.Offsetof(d.keySize), "fi_fabric_attr, name": unsafe.Offsetof(i.fabric.name),
 		"fid_mr, mem_desc": unsafe.Offsetof(region{}.descriptor),
 	} {
 		holds("offsetof(struct %s) == %d", field, offset)
 	}
-	holds("sizeof(struct fi_cq_tagged_entry) == %d", unsafe.Sizeof(entry{}))
+	holds("sizeof(struct fi_cq_msg_entry) == %d", unsafe.Sizeof(entry{}))
 	for name, room := range map[string]uintptr{
 		"fi_cq_attr": unsafe.Sizeof(cqAttr{}), "fi_av_attr": unsafe.Sizeof(avAttr{}), "fi_cq_err_entry": unsafe.Sizeof(e), "fi_context2": unsafe.Offsetof(context{}.index),
 	} {

@@ -33,8 +33,10 @@ type Endpoint struct {
 
 	fabric, domain, av, cq, ep *object
 	prefix                     int
+	stuck                      bool // something would not close
 	pool
 	queue
+	regions
 }
 
 // Address is an entry of the address vector.
@@ -72,7 +74,7 @@ func Open(o *Offer, receives int) (*Endpoint, error) {
 func (e *Endpoint) open() error {
 	defer keepSignals()()
 	i := e.Offer.info
-	cq, av := cqAttr{format: formatTagged}, avAttr{kind: i.domain.avType}
+	cq, av := cqAttr{format: formatMessage}, avAttr{kind: i.domain.avType}
 	name, length := new([MaxName]byte), uintptr(MaxName)
 	for _, step := range []func() error{
 		func() error {
@@ -128,13 +130,20 @@ func (e *Endpoint) Remove(a Address) {
 	_ = e.av.call(fiAVRemove, uintptr(unsafe.Pointer(&a)), 1, 0) // some providers cannot
 }
 
-// Close frees the endpoint, and its Buffers.
-func (e *Endpoint) Close() {
+// Halt closes the provider's endpoint, after which it touches no memory. That is the only way
+// to end a read. Nothing may be posted or polled afterwards, but Buffers stay valid until Close.
+func (e *Endpoint) Halt() {
+	if e.ep == nil {
+		return
+	}
 	defer keepSignals()()
 	e.withdraw()
 	var order []*object
 	for _, s := range e.slabs {
 		order = append(order, s.region)
+	}
+	for r := range e.regions.open {
+		order = append(order, r.object)
 	}
 	// Receives are posted in the regions until the endpoint has gone, but a region
 	// that is bound to it must go first.
@@ -143,13 +152,24 @@ func (e *Endpoint) Close() {
 	} else {
 		order = append([]*object{e.ep}, order...)
 	}
-	closed := true
-	for _, o := range append(order, e.cq, e.av, e.domain, e.fabric) {
+	e.closeAll(order...)
+	e.ep, e.regions.open = nil, nil
+}
+
+func (e *Endpoint) closeAll(objects ...*object) {
+	for _, o := range objects {
 		if o != nil && o.call(fiClose) != nil {
-			closed = false
+			e.stuck = true
 		}
 	}
-	if closed { // or the device may still write there
+}
+
+// Close frees the endpoint, and its Buffers.
+func (e *Endpoint) Close() {
+	e.Halt()
+	defer keepSignals()()
+	e.closeAll(e.cq, e.av, e.domain, e.fabric)
+	if !e.stuck { // or the device may still write there
 		e.unmap()
 	}
 	*e = Endpoint{Offer: e.Offer}

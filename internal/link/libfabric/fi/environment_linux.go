@@ -19,7 +19,8 @@ const pathVariable = "FI_PROVIDER_PATH"
 // initialize has libfabric find its providers, which it does once, from the
 // environment. For that moment C's copy of the environment is changed; Go's is not.
 // FI_PROVIDER and FI_HOOK are Weft's in this process, and would hide every provider
-// or count twice. Weft's plug-in would start a second Go runtime.
+// or count twice. Weft's plug-in would start a second Go runtime. readsAlone says why
+// the cache of registrations is turned off.
 func initialize(handle uintptr) error {
 	setenv, _ := purego.Dlsym(handle, "setenv")
 	unsetenv, _ := purego.Dlsym(handle, "unsetenv")
@@ -36,7 +37,7 @@ func initialize(handle uintptr) error {
 	if err != nil {
 		return fmt.Errorf("hiding Weft's plug-in from libfabric: %w", err)
 	}
-	for name, value := range map[string]string{"FI_PROVIDER": "", "FI_HOOK": "", pathVariable: path} {
+	for name, value := range map[string]string{"FI_PROVIDER": "", "FI_HOOK": "", "FI_MR_CACHE_MAX_COUNT": "0", pathVariable: path} {
 		if was := os.Getenv(name); was != value {
 			set(name, value)
 			defer set(name, was)

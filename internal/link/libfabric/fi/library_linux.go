@@ -26,10 +26,14 @@ var library struct {
 	version                                      uint32
 	getinfo, dupinfo, freeinfo, fabric, strerror uintptr
 	strdup                                       uintptr
+	uncached                                     bool // we loaded it first, and turned its cache of registrations off
 }
 
 var load = sync.OnceValue(func() error {
 	defer keepSignals()()
+	const onlyIfLoaded = 4 // RTLD_NOLOAD
+	_, absent := purego.Dlopen(libraryName, purego.RTLD_NOW|onlyIfLoaded)
+	library.uncached = absent != nil
 	handle, err := purego.Dlopen(libraryName, purego.RTLD_NOW|purego.RTLD_LOCAL)
 	if err != nil {
 		return fmt.Errorf("%w (install libfabric, or put its directory in LD_LIBRARY_PATH)", err)

@@ -19,8 +19,12 @@ type Offer struct {
 	Provider string     // with its layers, as in "verbs;ofi_rxm"
 	Domain   string     // the device
 	Source   netip.Addr // invalid unless the provider's addresses are IP's
-	info     *info      // never freed
-	tagged   bool
+	// Reads says that the provider reads a peer's memory while that peer does nothing.
+	Reads bool
+
+	fabric string
+	info   *info // never freed
+	tagged bool
 }
 
 // Core returns the provider's name without its layers.
@@ -54,8 +58,12 @@ func Offers(name string) ([]*Offer, error) {
 	if name != "" && !slices.ContainsFunc(builtIn, func(p string) bool { return strings.EqualFold(p, core) }) {
 		return nil, fmt.Errorf("libfabric %s has no provider %q (put the directory of the vendor's libfabric in LD_LIBRARY_PATH, or of its plug-in in %s)", version, core, pathVariable)
 	}
-	for _, tagged := range []bool{false, true} { // mxm has only tagged messages
-		offers, err = getInfo(name, tagged)
+	kinds := []uint64{capMsg, capTagged} // mxm has only tagged messages
+	if readsAlone(strings.ToLower(core)) {
+		kinds = slices.Insert(kinds, 0, capMsg|capRMA|capRead|capRemoteRead|capSend|capRecv)
+	}
+	for _, caps := range kinds {
+		offers, err = getInfo(name, caps)
 		if len(offers) > 0 {
 			if asked.offers == nil {
 				asked.offers = make(map[string][]*Offer)
@@ -70,18 +78,25 @@ func Offers(name string) ([]*Offer, error) {
 	return nil, fmt.Errorf("libfabric %s: %w", strings.TrimSpace(version+" "+name), err)
 }
 
-func getInfo(name string, tagged bool) ([]*Offer, error) {
+// readsAlone reports whether a provider's reads are done by an adapter or by the kernel. A
+// read cannot be cancelled. So one that waits for the peer's process, as those of tcp do, could
+// land in a buffer long after the program had it back.
+//
+// An adapter's provider must also keep no cache of registrations, since Go's runtime replaces
+// pages by system calls that libfabric does not see.
+func readsAlone(core string) bool {
+	return core == "shm" || library.uncached && slices.Contains([]string{"cxi", "efa", "gni", "verbs"}, core)
+}
+
+func getInfo(name string, caps uint64) ([]*Offer, error) {
 	defer keepSignals()()
 	hints := pointer[info](call(library.dupinfo, 0))
 	if hints == nil {
 		return nil, unix.ENOMEM
 	}
 	defer call(library.freeinfo, uintptr(unsafe.Pointer(hints)))
-	hints.caps = capMsg
-	if tagged {
-		hints.caps = capTagged
-	}
-	// With no RMA, no vectors and no completion data, several of these ask nothing of us.
+	hints.caps = caps
+	// With no vectors, writes or completion data, several of these ask nothing of us.
 	hints.mode = modeContext | modeContext2 | modePrefix | modeRxCQData | modeAsyncIOV
 	if library.version >= firstWithRegModes {
 		hints.domain.regModes = regLocal | regEndpoint | regVirtAddr | regAllocated | regProvKey | regRaw | regMMUNotify
@@ -97,11 +112,17 @@ func getInfo(name string, tagged bool) ([]*Offer, error) {
 	result := call(library.getinfo, uintptr(min(library.version, newestKnown)), 0, 0, 0, uintptr(unsafe.Pointer(hints)), uintptr(unsafe.Pointer(&list)))
 	var offers []*Offer
 	for i := list; i != nil; i = i.next {
-		o := &Offer{unix.BytePtrToString(i.fabric.provider), unix.BytePtrToString(i.domain.name), i.source(), i, tagged}
+		o := &Offer{
+			Provider: unix.BytePtrToString(i.fabric.provider), Domain: unix.BytePtrToString(i.domain.name), Source: i.source(),
+			Reads: caps&capRMA != 0 && i.domain.regModes&regRaw == 0, fabric: unix.BytePtrToString(i.fabric.name), info: i, tagged: caps == capTagged,
+		}
 		if o.Core() != "weft" { // if the program had started libfabric before
 			offers = append(offers, o)
 		}
 	}
+	// efa lists first its fabric for raw access, whose messages hold only 8 KiB.
+	raw := slices.DeleteFunc(slices.Clone(offers), func(o *Offer) bool { return o.fabric != "efa-direct" })
+	offers = append(slices.DeleteFunc(offers, func(o *Offer) bool { return slices.Contains(raw, o) }), raw...)
 	return offers, status("fi_getinfo", result)
 }
 

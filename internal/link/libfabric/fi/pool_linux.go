@@ -4,6 +4,7 @@ package fi
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"unsafe"
 
@@ -18,13 +19,14 @@ const slabBuffers = 16
 // Buffer is room for one packet, outside Go's heap.
 type Buffer struct {
 	Bytes []byte
-	// Done, if set, is told how the Buffer's send ended.
+	// Done, if set, is told how the Buffer's send or read ended.
 	Done Sender
 
 	context    *context
 	start      uintptr // of the provider's prefix, which Bytes follows
 	descriptor uintptr
 	state      state
+	call       string // that the provider has it from, while it is sending
 }
 
 // state is whether the provider has a Buffer.
@@ -84,7 +86,10 @@ func (e *Endpoint) grow() error {
 		return os.NewSyscallError("mmap", err)
 	}
 	_ = unix.Madvise(memory, unix.MADV_DONTFORK) // a fork would part us from the pages that the device has
-	r, err := e.register(memory)
+	var r *object
+	if e.needsDescriptors() {
+		r, err = e.register(memory, capSend|capRecv|e.Offer.info.caps&capRead)
+	}
 	if err != nil {
 		_ = unix.Munmap(memory)
 		return fmt.Errorf("registering %d bytes (is ulimit -l too low?): %w", len(memory), err)
@@ -105,15 +110,17 @@ func (e *Endpoint) grow() error {
 	return nil
 }
 
-// register gives no peer any access.
-func (e *Endpoint) register(memory []byte) (*object, error) {
+func (e *Endpoint) needsDescriptors() bool {
 	i := e.Offer.info
-	if i.domain.regModes&regLocal == 0 && i.mode&modeLocalMR == 0 {
-		return nil, nil
-	}
+	return i.domain.regModes&regLocal != 0 || i.mode&modeLocalMR != 0
+}
+
+func (e *Endpoint) register(memory []byte, access uint64) (*object, error) {
+	i := e.Offer.info
 	var r *object
-	key := uintptr(1 + len(e.slabs))
-	if err := e.domain.call(fiMRReg, mem.Address(memory), uintptr(len(memory)), capSend|capRecv, 0, key, 0, uintptr(unsafe.Pointer(&r)), 0); err != nil {
+	// Where the provider lets us choose the key, one that a peer cannot guess.
+	key := uintptr(rand.Uint64() >> (65 - 8*min(max(i.domain.keySize, 2), 8)))
+	if err := e.domain.call(fiMRReg, mem.Address(memory), uintptr(len(memory)), uintptr(access), 0, key, 0, uintptr(unsafe.Pointer(&r)), 0); err != nil {
 		return nil, err
 	}
 	if i.domain.regModes&regEndpoint == 0 {
@@ -125,8 +132,9 @@ func (e *Endpoint) register(memory []byte) (*object, error) {
 	}
 	if err != nil {
 		_ = r.call(fiClose) // the first error is the cause
+		return nil, err
 	}
-	return r, err
+	return r, nil
 }
 
 func (p *pool) unmap() {

@@ -59,7 +59,7 @@ func (e *Endpoint) Send(b *Buffer, n int, to Address) error {
 		e.Release(b)
 		return failure(e.send, result)
 	}
-	b.state = sending
+	b.state, b.call = sending, e.send.name
 	return nil
 }
 
@@ -149,7 +149,7 @@ func (e *Endpoint) readError() {
 		return
 	}
 	if b := e.buffers[c.context.index]; b.state == sending {
-		e.sent(b, fmt.Errorf("%s: %w (the provider's own code is %d)", e.send.name, Errno(max(c.code, -c.code)), c.providerCode))
+		e.sent(b, fmt.Errorf("%s: %w (the provider's own code is %d)", b.call, Errno(max(c.code, -c.code)), c.providerCode))
 	} else {
 		e.posted--
 		e.Release(b)

@@ -6,10 +6,13 @@
 //   - Messages of 5,000 bytes, a queue of 8 sends, and progress only when polled.
 //   - Sends are read late, and overtake each other.
 //   - Names of 1,024 bytes, and no wait objects or injects. With -DTAGGED, tagged messages alone.
+//   - Completions in the format FI_CQ_FORMAT_MSG alone, and reads that happen when they are polled for.
 //
-// While the variable STRICT_MUTE is set, it loses every message.
+// While the variable STRICT_MUTE is set, it loses every message and ends no read. With
+// STRICT_DECOY set, its first offer is one that does not open.
 #include <pthread.h>
 #include <rdma/fi_cm.h>
+#include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 #include <rdma/providers/fi_prov.h>
 #include <stdio.h>
@@ -27,10 +30,10 @@
 #define MR_MODES (FI_MR_LOCAL | FI_MR_ENDPOINT | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
 enum { PREFIX = 40, MAX_MSG = 5000, SENDS = 8, RECEIVES = 20, ENDPOINTS = 256, NAME_SIZE = 1024 };
 
-struct op { char *buf; size_t len; fi_addr_t to; void *context; };
-struct cq { struct fid_cq fid; struct ep *ep; int n; struct fi_cq_tagged_entry done[SENDS + RECEIVES]; };
+struct op { char *buf; size_t len; fi_addr_t to; void *context; const char *source; };
+struct cq { struct fid_cq fid; struct ep *ep; int n; struct fi_cq_msg_entry done[SENDS + RECEIVES]; };
 struct ep { struct fid_ep fid; struct cq *cq; uint64_t name; int enabled, regions, sends, receives, turn; struct op send[SENDS], receive[RECEIVES]; };
-struct mr { struct fid_mr fid; const char *buf; size_t len; struct ep *ep; int enabled; };
+struct mr { struct fid_mr fid; const char *buf; size_t len; struct ep *ep; int enabled; uint64_t access; };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ep *endpoints[ENDPOINTS];
@@ -55,12 +58,19 @@ static int roomy(struct cq *cq) { return cq->n < SENDS + RECEIVES - 1; }
 
 static void complete(struct cq *cq, struct op *op, uint64_t flags, size_t len) {
 	for (size_t i = 0; i < sizeof(struct fi_context2); i++) DEMAND(((unsigned char *)op->context)[i] == 0xc7);
-	cq->done[cq->n++] = (struct fi_cq_tagged_entry){op->context, flags | KIND, len};
+	cq->done[cq->n++] = (struct fi_cq_msg_entry){op->context, flags | KIND, len};
 }
 
 // deliver moves one send, which need not be the oldest.
 static int deliver(struct ep *e) {
 	struct op *s = &e->send[e->turn++ % e->sends];
+	if (s->source) {
+		if (getenv("STRICT_MUTE") || !roomy(e->cq)) return 0;
+		memcpy(s->buf, s->source, s->len);
+		complete(e->cq, s, FI_READ, 0);
+		*s = e->send[--e->sends];
+		return 1;
+	}
 	struct ep *to = getenv("STRICT_MUTE") ? NULL : endpoints[s->to];
 	if (!roomy(e->cq) || (to && (!to->receives || !roomy(to->cq)))) return 0;
 	if (to) {
@@ -72,6 +82,19 @@ static int deliver(struct ep *e) {
 	complete(e->cq, s, FI_SEND, 0);
 	*s = e->send[--e->sends];
 	return 1;
+}
+
+// A key is the address of its registration, which is never freed.
+static ssize_t on_read(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t from, uint64_t address, uint64_t key, void *context) {
+	struct ep *e = (struct ep *)fid;
+	struct mr *local = desc, *remote = (struct mr *)key;
+	DEMAND(len <= MAX_MSG && local && local->enabled && local->access & FI_READ && (char *)buf >= local->buf && (char *)buf + len <= local->buf + local->len);
+	DEMAND(remote->access == FI_REMOTE_READ && (char *)address >= remote->buf && (char *)address + len <= remote->buf + remote->len);
+	pthread_mutex_lock(&lock);
+	int full = e->sends == SENDS || e->sends + e->cq->n >= SENDS + RECEIVES;
+	if (!full) e->send[e->sends++] = (struct op){buf, len, from, memset(context, 0xc7, sizeof(struct fi_context2)), (char *)address};
+	pthread_mutex_unlock(&lock);
+	return full ? -FI_EAGAIN : 0;
 }
 
 static ssize_t cq_read(struct fid_cq *fid, void *out, size_t count) {
@@ -144,13 +167,14 @@ static int av_open(struct fid_domain *d, struct fi_av_attr *attr, struct fid_av 
 }
 
 static int cq_open(struct fid_domain *d, struct fi_cq_attr *attr, struct fid_cq **out, void *context) {
-	DEMAND(attr->format == FI_CQ_FORMAT_TAGGED && attr->wait_obj == FI_WAIT_NONE && !attr->flags);
+	if (attr->format != FI_CQ_FORMAT_MSG) return -FI_ENOSYS;
+	DEMAND(attr->wait_obj == FI_WAIT_NONE && !attr->flags);
 	*out = NEW(struct cq, {{FI_CLASS_CQ, NULL, &ops}, NEW(struct fi_ops_cq, .read = cq_read)});
 	return 0;
 }
 
 static int endpoint(struct fid_domain *d, struct fi_info *info, struct fid_ep **out, void *context) {
-	struct ep *e = NEW(struct ep, {{FI_CLASS_EP, NULL, &ops}, .ops = NEW(struct fi_ops_ep, .cancel = cancel), .cm = NEW(struct fi_ops_cm, .getname = getname), TRANSFERS});
+	struct ep *e = NEW(struct ep, {{FI_CLASS_EP, NULL, &ops}, .ops = NEW(struct fi_ops_ep, .cancel = cancel), .cm = NEW(struct fi_ops_cm, .getname = getname), .rma = NEW(struct fi_ops_rma, .read = on_read), TRANSFERS});
 	pthread_mutex_lock(&lock);
 	endpoints[e->name = names++ % ENDPOINTS] = e;
 	pthread_mutex_unlock(&lock);
@@ -159,13 +183,14 @@ static int endpoint(struct fid_domain *d, struct fi_info *info, struct fid_ep **
 }
 
 static int mr_reg(struct fid *d, const void *buf, size_t len, uint64_t access, uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **out, void *context) {
-	DEMAND(access == (FI_SEND | FI_RECV) && !offset && !flags && !context);
-	*out = NEW(struct mr, {{FI_CLASS_MR, NULL, &ops}}, buf, len);
-	(*out)->mem_desc = *out;
+	DEMAND((access == FI_REMOTE_READ || !(access & ~(FI_SEND | FI_RECV | FI_READ))) && !offset && !flags && !context);
+	*out = NEW(struct mr, {{FI_CLASS_MR, NULL, &ops}}, buf, len, .access = access);
+	(*out)->mem_desc = *out, (*out)->key = (uintptr_t)*out;
 	return 0;
 }
 
 static int domain(struct fid_fabric *f, struct fi_info *info, struct fid_domain **out, void *context) {
+	if (!strcmp(info->domain_attr->name, "decoy")) return -FI_ENOSYS;
 	*out = NEW(struct fid_domain, {FI_CLASS_DOMAIN, NULL, &ops},
 		NEW(struct fi_ops_domain, .av_open = av_open, .cq_open = cq_open, .endpoint = endpoint), NEW(struct fi_ops_mr, .reg = mr_reg));
 	return 0;
@@ -177,14 +202,15 @@ static int fabric(struct fi_fabric_attr *attr, struct fid_fabric **out, void *co
 }
 
 static int getinfo(uint32_t version, const char *node, const char *service, uint64_t flags, const struct fi_info *hints, struct fi_info **out) {
-	if (!hints || hints->caps != KIND || hints->ep_attr->type != FI_EP_RDM || (~hints->mode & MODES) || (~hints->domain_attr->mr_mode & MR_MODES)) return -FI_ENODATA;
+	if (!hints || (hints->caps & (FI_MSG | FI_TAGGED)) != KIND || hints->ep_attr->type != FI_EP_RDM || (~hints->mode & MODES) || (~hints->domain_attr->mr_mode & MR_MODES)) return -FI_ENODATA;
 	DEMAND(hints->domain_attr->threading == FI_THREAD_DOMAIN && hints->domain_attr->data_progress == FI_PROGRESS_MANUAL && hints->domain_attr->resource_mgmt == FI_RM_ENABLED);
 	struct fi_info *i = *out = fi_allocinfo();
-	i->caps = KIND, i->mode = MODES;
+	i->caps = hints->caps, i->mode = MODES;
 	i->tx_attr->size = SENDS, i->rx_attr->size = RECEIVES;
 	i->ep_attr->type = FI_EP_RDM, i->ep_attr->max_msg_size = MAX_MSG, i->ep_attr->msg_prefix_size = PREFIX;
 	i->domain_attr->mr_mode = MR_MODES, i->domain_attr->av_type = FI_AV_MAP;
 	i->domain_attr->name = strdup("strict"), i->fabric_attr->name = strdup("strict");
+	if (getenv("STRICT_DECOY")) *out = fi_dupinfo(i), (*out)->next = i, (*out)->domain_attr->name = strdup("decoy");
 	return 0;
 }
 

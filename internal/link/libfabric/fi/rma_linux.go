@@ -1,0 +1,77 @@
+//go:build amd64 || arm64
+
+package fi
+
+import (
+	"unsafe"
+
+	"github.com/weft/weft/internal/mem"
+)
+
+// regions are the registrations of memory that is not the Endpoint's own.
+type regions struct{ open map[*Region]struct{} }
+
+// Region is registered memory.
+type Region struct {
+	Remote
+	bytes      []byte  // so that they are not collected
+	object     *object // nil if the provider needs none
+	descriptor uintptr
+}
+
+// Remote is what a peer needs in order to read the start of a Region.
+type Remote struct{ Address, Key uint64 }
+
+// Register makes b, which is not empty, a Region to be read by peers, or else to be read into.
+func (e *Endpoint) Register(b []byte, forPeers bool) (*Region, error) {
+	r, access := &Region{bytes: b}, uint64(capRemoteRead)
+	if !forPeers {
+		access = capRead
+	}
+	if !forPeers && !e.needsDescriptors() {
+		return r, nil
+	}
+	var err error
+	r.object, err = e.register(b, access)
+	if err != nil {
+		return nil, err
+	}
+	made := (*region)(unsafe.Pointer(r.object))
+	r.descriptor, r.Key = made.descriptor, made.key
+	if e.Offer.info.domain.regModes&regVirtAddr != 0 {
+		r.Address = uint64(mem.Address(b))
+	}
+	if e.regions.open == nil {
+		e.regions.open = make(map[*Region]struct{})
+	}
+	e.regions.open[r] = struct{}{}
+	return r, nil
+}
+
+// Deregister ends a Region, unless Halt has.
+func (e *Endpoint) Deregister(r *Region) {
+	if _, open := e.regions.open[r]; open {
+		delete(e.regions.open, r)
+		_ = r.object.call(fiClose) // then it stays, and no later window has its key
+	}
+}
+
+// MaxRead returns the most that one Read moves.
+func (e *Endpoint) MaxRead() int64 { return int64(min(e.Offer.info.ep.maxMsgSize, 1<<30)) }
+
+// Read reads n bytes at off of a peer's Region into the same place of one of ours, or with
+// none into the start of b. As with Send, it takes b back and a later Poll tells b.Done.
+func (e *Endpoint) Read(b *Buffer, into *Region, off, n int64, from Address, remote Remote) error {
+	to, descriptor := mem.Address(b.Bytes), b.descriptor
+	if into != nil {
+		to, descriptor = mem.Address(into.bytes[off:off+n]), into.descriptor
+	}
+	context := uintptr(unsafe.Pointer(b.context))
+	result := e.invoke(e.ep, fiRead, to, uintptr(n), descriptor, uintptr(from), uintptr(remote.Address+uint64(off)), uintptr(remote.Key), context)
+	if result < 0 {
+		e.Release(b)
+		return failure(fiRead, result)
+	}
+	b.state, b.call = sending, fiRead.name
+	return nil
+}
