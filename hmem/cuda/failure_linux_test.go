@@ -10,6 +10,7 @@ import (
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/hmem"
+	device "github.com/weft/weft/internal/hmem"
 )
 
 // everyPull moves bytes by message, write and read, each from a device to a device.
@@ -40,7 +41,8 @@ func everyPull(t *testing.T, before, after func(*side)) {
 func TestProcessesOnAHostCopyOnceAndThenUnmap(t *testing.T) {
 	needStandIn(t)
 	var up, down, opened, closed func() int
-	everyPull(t, func(*side) {
+	everyPull(t, func(s *side) {
+		device.Span(malloc(s, 1)).Prepare() // whose trials copy
 		up, down = counter("cuMemcpyHtoDAsync_v2"), counter("cuMemcpyDtoHAsync_v2")
 		opened, closed = counter("cuIpcOpenMemHandle_v2"), counter("cuIpcCloseMemHandle")
 	}, func(s *side) {
@@ -58,7 +60,8 @@ func TestStagingStandsInForWhatFails(t *testing.T) {
 	for _, name := range []string{"cuIpcGetMemHandle", "cuIpcOpenMemHandle_v2", "cuMemGetAddressRange_v2", "cuMemcpyDtoDAsync_v2"} {
 		t.Run(name, func(t *testing.T) {
 			var up func() int
-			everyPull(t, func(*side) {
+			everyPull(t, func(s *side) {
+				device.Span(malloc(s, 1)).Prepare()
 				fail(t, name)
 				up = counter("cuMemcpyHtoDAsync_v2")
 			}, func(s *side) {

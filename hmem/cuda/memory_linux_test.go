@@ -117,7 +117,7 @@ func TestARankRunsTheTrialOnItsOwnDevice(t *testing.T) {
 func TestAnotherProcessIsNotTakenForThisOne(t *testing.T) {
 	needDriver(t)
 	src, dst := device.Span(malloc(t, 1<<20)).Buffer(), device.Span(malloc(t, 1<<20)).Buffer()
-	rkey := device.Offer(nil, src, nil)
+	rkey, _ := device.Offer(nil, src, nil)
 	if _, ok := device.Open(dst, 1<<20, rkey, true, nil); !ok {
 		t.Fatal("the process cannot reach its own memory")
 	}

@@ -21,6 +21,7 @@ type primary struct {
 	ordinal int
 	device  uintptr // CUdevice
 	context uintptr // CUcontext
+	kernels kernels
 }
 
 // relax keeps the goroutine on its thread, and lets that thread make any call, until the

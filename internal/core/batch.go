@@ -27,6 +27,7 @@ type Batch struct {
 	blocks []Block // those of one key are together
 	lists  []blockList
 	total  int64
+	queues map[any]mem.Queued // see batch_order.go
 }
 
 // blockList is some of a Batch's blocks that one request can name: they have one key, and their
@@ -59,6 +60,7 @@ func NewBatch(blocks []Block) *Batch {
 		b.lists, b.total = append(b.lists, l), b.total+l.remote.Len()
 		from, ranges, runs = l.to, ranges[len(l.remote):], runs[len(l.runs):]
 	}
+	b.findQueues()
 	return b
 }
 

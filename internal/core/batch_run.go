@@ -39,6 +39,7 @@ type batchRun struct {
 	peer    *Peer
 	kind    Kind
 	batch   *Batch
+	marks   marks
 	notices []Notice // those that have yet to be sent
 
 	next   int          // the first list that has not been started, or not all claimed by copiers
@@ -68,10 +69,10 @@ type blockSpan struct {
 
 // StartBatch starts to read or write b as a, and then to send the notices, which it keeps.
 func (p *Peer) StartBatch(a *Async, kind Kind, b *Batch, notices []Notice) {
-	s := p.endpoint.shard
+	s, after := p.endpoint.shard, b.mark()
 	s.Lock()
 	defer s.Unlock()
-	r := p.beginBatch(a, kind, b, notices, b.total <= inlineCopy)
+	r := p.beginBatch(a, kind, b, after, notices, b.total <= inlineCopy)
 	if r.attended {
 		r.help(context.Background())
 		r.attended = false
@@ -85,16 +86,16 @@ func (p *Peer) StartBatch(a *Async, kind Kind, b *Batch, notices []Notice) {
 
 // MoveBatch is StartBatch and Wait.
 func (p *Peer) MoveBatch(ctx context.Context, kind Kind, b *Batch) error {
-	s, a := p.endpoint.shard, new(Async)
+	s, a, after := p.endpoint.shard, new(Async), b.mark()
 	s.Lock()
 	defer s.Unlock()
-	p.beginBatch(a, kind, b, nil, true)
+	p.beginBatch(a, kind, b, after, nil, true)
 	a.wait(ctx)
 	return a.result.Err
 }
 
-func (p *Peer) beginBatch(a *Async, kind Kind, b *Batch, notices []Notice, attended bool) *batchRun {
-	r := &batchRun{async: a, peer: p, kind: kind, batch: b, notices: notices, bad: -1, err: p.inner.Err()}
+func (p *Peer) beginBatch(a *Async, kind Kind, b *Batch, after marks, notices []Notice, attended bool) *batchRun {
+	r := &batchRun{async: a, peer: p, kind: kind, batch: b, marks: after, notices: notices, bad: -1, err: p.inner.Err()}
 	r.attended = attended
 	a.begin(p.endpoint.shard, r, b.total)
 	r.advance()
@@ -167,7 +168,7 @@ func (r *batchRun) startList(l *blockList) bool {
 	op := r.newOp(l.from, l.to)
 	op.SetRanges(l.remote)
 	if l.span != nil {
-		op.Buffer.Indirect = l.span.Memory()
+		op.Buffer.Indirect = r.marks.memory(l.span)
 	} else {
 		op.SetRuns(l.runs, l.remote.Len())
 	}
@@ -193,7 +194,7 @@ func (r *batchRun) postBlocks() {
 	op := r.newOp(span.from, to)
 	op.Address = uint64(first.Offset)
 	if first.Span != nil {
-		op.Buffer.Indirect = first.Span.Memory()
+		op.Buffer.Indirect = r.marks.memory(first.Span)
 	} else {
 		op.Buffer.Bytes = first.Host
 	}

@@ -37,6 +37,8 @@ type RegionConfig struct {
 	Keyed  bool // the key is Key, and not random
 	// ByAddress has peers name bytes by their virtual address, and not by their offset.
 	ByAddress bool
+	// Brief says that it will soon be closed, so that no peer is given a lease on it.
+	Brief bool
 }
 
 // Region is memory that peers may reach through any endpoint of its Domain.
@@ -56,10 +58,11 @@ type Region struct {
 
 // Register opens memory to peers.
 func (d *Domain) Register(cfg RegionConfig) (*Region, error) {
-	inner := &engine.Region{Key: cfg.Key, Rights: cfg.Rights, Parts: cfg.Parts}
+	inner := &engine.Region{Key: cfg.Key, Rights: cfg.Rights, Parts: cfg.Parts, Brief: cfg.Brief}
 	var address uintptr
 	switch {
 	case cfg.Device != nil:
+		cfg.Device.Prepare() // a peer may ask for a list
 		inner.Device, address = cfg.Device.Memory, cfg.Device.Address()
 	case cfg.File != nil:
 		inner.Device = cfg.File.Memory

@@ -3,6 +3,7 @@ package engine
 import (
 	"sync"
 
+	"github.com/weft/weft/internal/link"
 	"github.com/weft/weft/internal/mem"
 	"github.com/weft/weft/internal/wire"
 )
@@ -77,7 +78,8 @@ func (s *Session) startList(op *Op) bool {
 	}
 	size := wire.AccessSize + wire.RangeSize*len(op.ranges)
 	var rkey []byte
-	if op.Kind == Write && s.traits.Striped {
+	// On one host a device gathers its blocks, for the peer to pull.
+	if op.Kind == Write && (s.traits.Striped || s.sharer != nil && size+link.MaxRKey <= s.traits.MaxFrame) {
 		rkey = s.offer(op, size)
 	}
 	if len(rkey) > 0 {
@@ -124,7 +126,8 @@ func (s *Session) openList(op *Op, need Rights, list []byte) (wire.Status, error
 		return 0, violation("its list has %d bytes, and it states %d", sel.Len(), op.Len)
 	}
 	r.open(op)
-	sel.Of, op.Buffer = op.Buffer, mem.Buffer{Indirect: sel}
+	sel.Of = op.Buffer
+	op.Buffer = mem.Buffer{Indirect: sel.Memory()}
 	op.scattered = op.scattered || r.Device == nil && op.Len < minDirectRun*int64(len(sel.Ranges))
 	return wire.OK, nil
 }

@@ -38,7 +38,7 @@ func (s *Session) leasable(write bool, n int64) bool {
 func (s *Session) offerLease(op *Op) {
 	e, r := s.engine, op.Region
 	if op.Kind == RemoteAtomic || op.Flags&HasData != 0 || !s.leasable(op.Kind == RemoteWrite, op.Len) ||
-		r.Events || e.events || r.Rights&RightRead == 0 || r.Rights&e.denied != 0 || len(r.Parts) > 1 || r.isGrant() {
+		r.Events || e.events || r.Rights&RightRead == 0 || r.Rights&e.denied != 0 || len(r.Parts) > 1 || r.isGrant() || r.Brief {
 		return
 	}
 	g := s.lent[r]

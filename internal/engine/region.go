@@ -34,6 +34,7 @@ type Region struct {
 	Segment *mem.Segment      // which local peers map, unless accesses must be reported
 	Device  func() mem.Memory // returns a view for one access, of a device or a file
 
+	Brief  bool // it will soon be closed, so it is not worth a lease
 	Events bool // report every access to Owner.Remote
 	Note   Sink // the owner's own, such as where those reports go
 
@@ -73,7 +74,7 @@ func (r *Region) open(op *Op) {
 		op.SetVector(r.Parts)
 	}
 	if r.ranges != nil {
-		op.Buffer = mem.Buffer{Indirect: &mem.Selection{Of: op.Buffer, Ranges: r.ranges}}
+		op.Buffer = mem.Buffer{Indirect: (&mem.Selection{Of: op.Buffer, Ranges: r.ranges}).Memory()}
 		op.scattered = r.Device == nil && r.size < minDirectRun*int64(len(r.ranges))
 	}
 }

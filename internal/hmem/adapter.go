@@ -12,10 +12,10 @@ type Exporter interface {
 	DMABuf(address uintptr, size int64) (fd int, err error)
 }
 
-// Resident returns the Span that b is a view of, unless it is other memory, is busy or was freed.
+// Resident returns the Span that b is a view of, unless it is other memory, or is scattered, busy or freed.
 func Resident(b mem.Buffer) (Span, bool) {
 	v, ok := b.Indirect.(*view)
-	if !ok || !v.reachable() {
+	if !ok || v.ranges != nil || !v.reachable() {
 		return Span{}, false
 	}
 	return v.Span, true

@@ -57,6 +57,7 @@ type Device interface {
 	// Chunk returns the part of a Virtual allocation that was mapped together with address.
 	Chunk(address uintptr) (base uintptr, size int64, err error)
 
+	LoadKernels() error
 	NewEvent() (Event, error)
 	// Hold makes later work on a stream of the program's wait until a word of pinned
 	// memory has counted up to value.
@@ -100,10 +101,33 @@ type Queue interface {
 	Upload(dst uintptr, src []byte) error
 	Download(dst []byte, src uintptr) error
 	Copy(dst, src uintptr, n int64) error
+	// CopyEach makes a call of each move, and CopyBatch one of them all, for which the
+	// host's memory is pinned. CopyByKernel is given a list that is itself pinned. The
+	// last two and Reduce may fail for want of a later driver, or of LoadKernels.
+	CopyEach(moves []Move, way Way) error
+	CopyBatch(moves []Move) error
+	CopyByKernel(moves []Move) error
+	Reduce(Reduction) error
 	// Wait returns once all copies are complete, and visible to kernels.
 	Wait() error
 	Close()
 }
+
+// Move is one of several copies, which happen in any order. A kernel reads it as three words.
+type Move struct {
+	Dst, Src uintptr
+	Len      int64
+}
+
+// Way says which side of a Move is the host's.
+type Way uint8
+
+// The ways.
+const (
+	Within Way = iota // neither
+	Up
+	Down
+)
 
 // Kind identifies a Driver between processes. Its values are libfabric's fi_hmem_iface.
 type Kind uint8

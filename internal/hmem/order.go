@@ -10,6 +10,7 @@ import (
 	"unsafe"
 
 	"github.com/weft/weft/internal/fault"
+	"github.com/weft/weft/internal/mem"
 )
 
 // A program starts kernels and goes on, so when it names a buffer one may still be writing
@@ -148,12 +149,29 @@ func (m *mark) ask(stream uintptr) bool {
 	return true
 }
 
-func (m *mark) pending() bool { return m != nil && !m.reached.Load() }
+// Queue implements mem.Queued.
+func (s Span) Queue() any {
+	type stream struct {
+		device *device
+		handle uintptr
+	}
+	return stream{s.in.device, s.stream}
+}
 
-func (m *mark) notify(f func()) {
-	if m.pending() {
+// Mark implements mem.Queued.
+func (s Span) Mark() mem.Ordered { return s.mark() }
+
+// MemoryAfter implements mem.Queued.
+func (s Span) MemoryAfter(m mem.Ordered) mem.Memory { return &view{Span: s, after: m.(*mark)} }
+
+// Busy implements mem.Ordered.
+func (m *mark) Busy() bool { return m != nil && !m.reached.Load() }
+
+// WhenFree implements mem.Ordered.
+func (m *mark) WhenFree(f func()) {
+	if m.Busy() {
 		m.device.marks.Lock()
-		waits := m.pending()
+		waits := m.Busy()
 		if waits {
 			m.waiters = append(m.waiters, f)
 		}
@@ -170,7 +188,7 @@ func (m *mark) wait(ctx context.Context) error {
 		return nil
 	}
 	done := make(chan struct{})
-	m.notify(func() { close(done) })
+	m.WhenFree(func() { close(done) })
 	select {
 	case <-done:
 		return m.err
@@ -210,6 +228,7 @@ func (s Span) Hold(done <-chan struct{}) error {
 		return fmt.Errorf("%w: it needs a buffer that has a stream, and a channel", fault.Invalid)
 	}
 	d := s.in.device
+	s.Prepare() // while kernels can still be loaded
 	word, err := d.takeWord()
 	if err != nil {
 		return d.blame(err)

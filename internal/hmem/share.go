@@ -57,13 +57,17 @@ func parseRKey(b []byte) (t rkey, ok bool) {
 }
 
 // Offer appends a remote key for src, or nothing unless it is device memory that can
-// be shared and is worth it.
-func Offer(b []byte, src mem.Buffer, to *Courier) []byte {
+// be shared and is worth it. release, unless it is nil, must be called once the peer can no
+// longer use the key.
+func Offer(b []byte, src mem.Buffer, to *Courier) (_ []byte, release func()) {
 	v, ok := src.Indirect.(*view)
-	if !ok || v.size < minOffer || !v.reachable() {
-		return b
+	switch {
+	case !ok || v.Len() < minOffer || !v.reachable():
+		return b, nil
+	case v.ranges != nil:
+		return v.offerGathered(b, to)
 	}
-	return v.offer(b, to)
+	return v.offer(b, to), nil
 }
 
 func (s Span) offer(b []byte, to *Courier) []byte {
@@ -146,7 +150,7 @@ func Open(dst mem.Buffer, end int64, b []byte, ours bool, from *Courier) (Pull, 
 		return Pull{}, false
 	}
 	p := Pull{dst: dst, end: end, src: t.base + uintptr(t.off)}
-	if dst.Indirect == nil {
+	if _, vector := dst.Indirect.(*mem.Vector); vector || dst.Indirect == nil {
 		p.device = deviceInUse(t.kind)
 	} else if v, ok := dst.Indirect.(*view); ok && v.reachable() && v.in.device.vendor.kind == t.kind {
 		p.device = v.in.device
@@ -170,14 +174,27 @@ func (p *Pull) Copy(off int64) int64 {
 		return 0
 	}
 	src, n := p.src+uintptr(off), p.end-off
-	if v, ok := p.dst.Indirect.(*view); ok {
+	var room []byte
+	switch v, onDevice := p.dst.Indirect.(*view); {
+	case onDevice && v.ranges != nil:
+		n = min(n, devicePiece)
+		err = p.device.copyMany(q, v.moves(q, off, n, src, true), Within, true)
+	case onDevice:
 		n = min(n, devicePiece)
 		err = q.Copy(v.address+uintptr(off), src, n)
-	} else {
+	case p.dst.Indirect != nil: // the processor scatters it
+		room = p.device.takeRoom()
+		defer p.device.giveRoom(room)
+		n = min(n, int64(len(room)))
+		err = q.Download(room[:n], src)
+	default:
 		n = min(n, hostPiece)
 		err = q.Download(p.dst.Bytes[off:off+n], src)
 	}
 	err = cmp.Or(err, p.device.finish(q))
+	if err == nil && room != nil {
+		err = p.dst.Store(room[:n], off)
+	}
 	runtime.KeepAlive(p.dst.Bytes)
 	if err != nil {
 		return 0

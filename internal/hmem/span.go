@@ -76,21 +76,26 @@ func Alloc(ordinal int, size int64) (Span, error) {
 		if err != nil || size == 0 {
 			return Span{}, err
 		}
-		base, err := d.Alloc(size)
+		s, err := d.alloc(size)
 		if err != nil && d.freeing.Load() > 0 { // what is about to be freed may make room
 			time.Sleep(importLife + idlePeriod/10)
-			base, err = d.Alloc(size)
+			return d.alloc(size)
 		}
-		if err != nil {
-			return Span{}, fmt.Errorf("allocating %d bytes on device %d: %w", size, ordinal, err)
-		}
-		s, err := v.wrap(base, size)
-		if err != nil {
-			return Span{}, errors.Join(err, d.Free(base))
-		}
-		s.in.ours = true
-		return s, nil
+		return s, err
 	})
+}
+
+func (d *device) alloc(size int64) (Span, error) {
+	base, err := d.Alloc(size)
+	if err != nil {
+		return Span{}, fmt.Errorf("allocating %d bytes on device %d: %w", size, d.ordinal, err)
+	}
+	s, err := d.vendor.wrap(base, size)
+	if err != nil {
+		return Span{}, errors.Join(err, d.Free(base))
+	}
+	s.in.ours = true
+	return s, nil
 }
 
 // Free frees the allocation that s lies in, which Alloc made.

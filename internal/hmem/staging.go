@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+
+	"github.com/weft/weft/internal/mem"
 )
 
 const (
@@ -24,14 +26,17 @@ type device struct {
 	ordinal int
 	busID   string
 
-	mu       sync.Mutex
-	queues   []Queue
-	pinned   [][]byte // not in use
-	stagings int      // pinned so far
+	mu         sync.Mutex
+	queues     []*queue
+	pinned     [][]byte // not in use
+	workspaces []Span   // not in use
+	stagings   int      // pinned so far
 
 	exports exports
 	imports imports
 	marks   marks
+	kernels kernels
+	slots   slots
 	holds   holds
 	freeing atomic.Int32 // allocations whose freeing has been put off
 }
@@ -39,9 +44,9 @@ type device struct {
 // staging is host memory that stands in for a run of a device's.
 type staging struct {
 	room  []byte
-	queue Queue // held while a copy is in flight
-	off   int64 // where the run starts in the Span
-	n     int   // how much of room it covers
+	queue *queue // held while a copy is in flight
+	off   int64  // where the run starts in the Span
+	n     int    // how much of room it covers
 }
 
 func (l *staging) holds(off int64) bool { return l.off <= off && off < l.off+int64(l.n) }
@@ -70,18 +75,22 @@ func (d *device) giveRoom(room []byte) {
 	}
 }
 
-func (d *device) takeQueue() (Queue, error) {
+func (d *device) takeQueue() (*queue, error) {
 	d.mu.Lock()
 	q := pop(&d.queues)
 	d.mu.Unlock()
 	if q != nil {
 		return q, nil
 	}
-	return d.NewQueue()
+	made, err := d.NewQueue()
+	if err != nil {
+		return nil, err
+	}
+	return &queue{Queue: made}, nil
 }
 
 // finish waits for q, and takes it back.
-func (d *device) finish(q Queue) error {
+func (d *device) finish(q *queue) error {
 	err := q.Wait()
 	d.mu.Lock()
 	d.queues = append(d.queues, q)
@@ -89,15 +98,18 @@ func (d *device) finish(q Queue) error {
 	return err
 }
 
-// start begins the copy between l and the device memory at address.
-func (d *device) start(l *staging, address uintptr, upload bool) (err error) {
+// start begins the copy between l and its bytes of v.
+func (d *device) start(l *staging, v *view, way Way) (err error) {
 	l.queue, err = d.takeQueue()
 	if err != nil {
 		return err
 	}
-	if upload {
+	switch address := v.address + uintptr(l.off); {
+	case v.ranges != nil:
+		err = d.copyMany(l.queue, v.moves(l.queue, l.off, int64(l.n), mem.Address(l.room), way == Up), way, len(l.room) == stagingSize)
+	case way == Up:
 		err = l.queue.Upload(address, l.room[:l.n])
-	} else {
+	default:
 		err = l.queue.Download(l.room[:l.n], address)
 	}
 	if err != nil || len(l.room) != stagingSize { // so that queues are bounded as staging buffers are

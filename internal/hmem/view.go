@@ -12,25 +12,42 @@ import (
 // source or only a sink.
 type view struct {
 	Span
-	after       *mark // nothing touches the memory until it is reached
+	ranges      mem.Ranges // the parts of the Span that it is, or nil for all
+	after       *mark      // nothing touches the memory until it is reached
 	front, back staging
 	filling     bool  // front holds bytes that the device lacks
 	err         error // the first failure since the last Settle
 }
 
+// Len implements mem.Memory.
+func (v *view) Len() int64 {
+	if v.ranges != nil {
+		return v.ranges.Len()
+	}
+	return v.size
+}
+
 // Part implements mem.Divisible.
-func (v *view) Part(off, n int64) mem.Memory { return &view{Span: v.Cut(off, n), after: v.after} }
+func (v *view) Part(off, n int64) mem.Memory {
+	switch {
+	case v.ranges == nil:
+		return &view{Span: v.Cut(off, n), after: v.after}
+	case n == v.Len():
+		return &view{Span: v.Span, ranges: v.ranges, after: v.after}
+	}
+	return v.Select(mem.Ranges{{Off: off, Len: n}})
+}
 
 // Busy implements mem.Ordered.
-func (v *view) Busy() bool { return v.after.pending() }
+func (v *view) Busy() bool { return v.after.Busy() }
 
 // WhenFree implements mem.Ordered.
-func (v *view) WhenFree(f func()) { v.after.notify(f) }
+func (v *view) WhenFree(f func()) { v.after.WhenFree(f) }
 
 // reachable reports whether an adapter or a peer may touch the memory now. If not, staging
 // waits for it, or says what is wrong.
 func (v *view) reachable() bool {
-	return v.size > 0 && !v.Busy() && (v.after == nil || v.after.err == nil) && v.check() == nil
+	return v.Len() > 0 && !v.Busy() && (v.after == nil || v.after.err == nil) && v.check() == nil
 }
 
 // Source implements mem.Memory. It reads ahead, within the n bytes.
@@ -55,7 +72,7 @@ func (v *view) Source(off, n int64) ([]byte, error) {
 func (v *view) fetch(l *staging, off, n int64) {
 	if v.prepare(l, off) {
 		l.n = int(min(n, int64(len(l.room))))
-		v.note(v.in.device.start(l, v.address+uintptr(off), false))
+		v.note(v.in.device.start(l, v, Down))
 	}
 }
 
@@ -94,7 +111,7 @@ func (v *view) Filled(n int) { v.front.n += n }
 
 func (v *view) flush() {
 	if v.filling && v.front.n > 0 {
-		v.note(v.in.device.start(&v.front, v.address+uintptr(v.front.off), true))
+		v.note(v.in.device.start(&v.front, v, Up))
 	}
 	v.filling = false
 }

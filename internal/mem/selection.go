@@ -99,3 +99,27 @@ type Gatherer interface {
 	// a prepared batch, so it can work out whatever its views will share.
 	Gather(spans []Span) Span
 }
+
+// Selector is Memory that moves many Ranges of itself faster than a Selection would.
+type Selector interface {
+	// Select returns them for one operation. It does not keep the list.
+	Select(Ranges) Memory
+}
+
+// Memory returns s, or the same bytes as Of itself selects them.
+func (s *Selection) Memory() Memory {
+	if of, ok := s.Of.Indirect.(Selector); ok {
+		return of.Select(s.Ranges)
+	}
+	return s
+}
+
+// Queued is a Span that earlier work in some queue, such as a device's stream, may be using.
+type Queued interface {
+	// Queue returns a value that is equal for the Spans of one queue.
+	Queue() any
+	// Mark returns the work that is in the queue now. It needs no lock.
+	Mark() Ordered
+	// MemoryAfter is Span.Memory for an operation that comes after a Mark of the queue's.
+	MemoryAfter(Ordered) Memory
+}

@@ -22,11 +22,29 @@ const (
 )
 
 func (c *conn) exposeDevice(rkey []byte, src mem.Buffer) ([]byte, link.Window) {
-	offer := hmem.Offer(binary.LittleEndian.AppendUint64(rkey, c.me.retracts.Load()), src, c.chunks())
-	if len(offer)-len(rkey) != deviceRKeySize {
+	offer, release := hmem.Offer(binary.LittleEndian.AppendUint64(rkey, c.me.retracts.Load()), src, c.chunks())
+	switch {
+	case len(offer)-len(rkey) != deviceRKeySize:
 		return rkey, nil
+	case release != nil:
+		return offer, &gatheredWindow{(*deviceWindow)(c), release}
 	}
 	return offer, (*deviceWindow)(c)
+}
+
+// gatheredWindow is open on a copy of the bytes, whose memory serves another once it has closed.
+type gatheredWindow struct {
+	*deviceWindow
+	release func()
+}
+
+func (w *gatheredWindow) Close(abrupt bool) bool {
+	closed := w.deviceWindow.Close(abrupt)
+	if closed && w.release != nil {
+		w.release()
+		w.release = nil
+	}
+	return closed
 }
 
 func (c *conn) pullDevice(dst mem.Buffer, off, end int64, rkey []byte) (n int64) {

@@ -11,7 +11,10 @@ import (
 )
 
 //go:embed testdata/libcuda.c
-var source string
+var driver string
+
+//go:embed testdata/ptx.c
+var interpreter string
 
 // Library is the name that the driver is loaded by.
 const Library = "libcuda.so.1"
@@ -20,7 +23,7 @@ const Library = "libcuda.so.1"
 // exec.ErrNotFound if there is no C compiler.
 func Build(dir string) error {
 	cc := exec.Command("cc", "-shared", "-fPIC", "-pthread", "-Wall", "-Wl,-soname,"+Library, "-o", filepath.Join(dir, Library), "-x", "c", "-")
-	cc.Stdin = strings.NewReader(source)
+	cc.Stdin = strings.NewReader(driver + interpreter)
 	if output, err := cc.CombinedOutput(); err != nil {
 		return fmt.Errorf("compiling the stand-in driver: %w\n%s", err, output)
 	}

@@ -33,6 +33,9 @@ typedef unsigned cuuint32_t;
 typedef unsigned long long CUdeviceptr, CUmemGenericAllocationHandle;
 typedef struct CUevent_st *CUevent;
 typedef struct CUgraph_st *CUgraph;
+typedef struct CUmod_st *CUmodule;
+typedef struct CUfunc_st *CUfunction;
+typedef struct { int srcAccessOrder; } CUmemcpyAttributes;
 typedef struct { int type, id; } CUmemLocation;
 typedef struct { int type, requestedHandleTypes; CUmemLocation location; } CUmemAllocationProp;
 typedef struct { CUmemLocation location; int flags; } CUmemAccessDesc;
@@ -45,7 +48,7 @@ enum { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, INVALI
 enum { NOT_READY = 600, CAPTURE_UNSUPPORTED = 900, CAPTURE_INVALIDATED = 901, CAPTURE_IMPLICIT = 906 };
 enum { DEVICES = 2, CAPACITY = 1 << 30, GRANULE = 2 << 20 };
 
-struct work { struct work *next; enum { COPY, FILL, WAIT, EVENT } kind; char *to; const char *from; size_t n; unsigned value; };
+struct work { struct work *next; enum { COPY, FILL, WAIT, EVENT, KERNEL } kind; char *to; const char *from; size_t n; unsigned value; };
 struct CUstream_st { struct work *first, *last; struct CUstream_st *next; int blocking; };
 struct CUctx_st { int retained, made; struct CUstream_st legacy; };
 struct CUevent_st { CUstream stream; int pending; };
@@ -175,12 +178,15 @@ static CUresult allocate(CUdeviceptr *base, int kind, size_t size) {
 	DONE;
 }
 
+static void execute(void *launch); // in ptx.c
+
 // drain does a stream's work as far as it can, and reports whether that was all.
 static int drain(CUstream s) {
 	for (struct work *w; (w = s->first); free(w)) {
 		if (waits(w)) return 0;
 		if (w->kind == COPY) memmove(w->to, w->from, w->n);
 		if (w->kind == FILL) memset(w->to, w->value, w->n);
+		if (w->kind == KERNEL) execute(w->to);
 		if (w->kind == EVENT) ((CUevent)w->to)->pending--;
 		s->first = w->next;
 	}
@@ -337,6 +343,20 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t n, CUstream
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t n, CUstream s) { ENTER(CONTEXT); return enqueue(s, onDevice(to, n), from, n, from); }
 CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t n, CUstream s) { ENTER(CONTEXT); return enqueue(s, to, reach(from, n, 1), n, to); }
 CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t n, CUstream s) { ENTER(CONTEXT); return enqueue(s, onDevice(to, n), reach(from, n, 1), n, NULL); }
+
+// anywhere is reach for memory that may also be pinned.
+static char *anywhere(CUdeviceptr address, size_t n, int rights) {
+	struct block *b = find(address, n);
+	return b && b->kind == PINNED ? (char *)address : reach(address, n, rights);
+}
+
+CUresult cuMemcpyBatchAsync(CUdeviceptr *to, CUdeviceptr *from, size_t *sizes, size_t count, CUmemcpyAttributes *attributes, size_t *indexes, size_t kinds, size_t *failed, CUstream s) {
+	ENTER(CONTEXT);
+	REQUIRE(s && count && kinds == 1 && !indexes[0] && attributes->srcAccessOrder == 1, INVALID_VALUE);
+	for (*failed = count; (*failed)--;) REQUIRE(!enqueue(s, anywhere(to[*failed], sizes[*failed], 3), anywhere(from[*failed], sizes[*failed], 1), sizes[*failed], NULL), INVALID_VALUE);
+	DONE;
+}
+
 CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t n) { ENTER(CONTEXT); REQUIRE(onDevice(to, n), INVALID_VALUE); memcpy(onDevice(to, n), from, n); DONE; }
 CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t n) { ENTER(CONTEXT); REQUIRE(onDevice(from, n), INVALID_VALUE); memcpy(to, onDevice(from, n), n); DONE; }
 
