@@ -33,8 +33,9 @@ type Group struct {
 	_ [0]func() // not comparable, so that it may gain any field
 
 	*ranks
-	busy atomic.Bool
-	call *core.Collective
+	busy      atomic.Bool
+	call      *core.Collective
+	shortcuts [16]shortcut
 }
 
 // ranks is what a Group shares with those that its Start hands out.
@@ -114,7 +115,7 @@ func (g *Group) Peer(rank int) *Peer {
 }
 
 // Algorithms returns the table by which collectives choose their algorithms.
-func (g *Group) Algorithms() string { return g.family.table.String() }
+func (g *Group) Algorithms() string { return g.inner.Table().String() }
 
 // Start calls f on a new goroutine, with a Group of the same ranks whose
 // collectives run beside those of g. Every rank calls Start in the same order.
@@ -228,11 +229,13 @@ func (g *Group) Close() error {
 }
 
 // refuse fails a call that never started. The other ranks would wait for it.
-func (g *Group) refuse(name string, err error) error {
+func (g *Group) refuse(name string, err error) error { return failure(name, nil, g.refusal(name, err)) }
+
+func (g *Group) refusal(name string, err error) *RankError {
 	if first := g.inner.Fail(g.rank, fmt.Errorf("in %s: %w", name, err)); first.Rank != g.rank {
-		return failure(name, nil, first.Then(err))
+		return first.Then(err)
 	}
-	return failure(name, nil, &RankError{Rank: g.rank, Err: err})
+	return &RankError{Rank: g.rank, Err: err}
 }
 
 var errBusy = invalid("another goroutine is in a collective on this Group; use Start to run several")
@@ -246,14 +249,24 @@ func (g *Group) begin(kind schedule.Kind, root int, t *reduce.Type, err error) (
 	if err != nil {
 		return nil, g.refuse(kind.String(), err)
 	}
+	return g.describe(kind, root, t), nil
+}
+
+// describe starts to fill in g's call, which has been claimed.
+func (g *Group) describe(kind schedule.Kind, root int, t *reduce.Type) *collective.Call {
 	c := &g.call.Call
 	c.Kind, c.Root, c.Type, c.Op = kind, root, t, reduce.Op{}
 	c.InParts, c.OutParts, c.Types = c.InParts[:0], c.OutParts[:0], c.Types[:0]
-	return c, nil
+	return c
 }
 
 // run carries out the call that begin returned, unless err stands in its way.
 func (g *Group) run(ctx context.Context, err error) error {
+	defer g.busy.Store(false)
+	return g.carryOut(ctx, err)
+}
+
+func (g *Group) carryOut(ctx context.Context, err error) error {
 	c := g.call
 	kind := c.Kind
 	if err == nil {
@@ -264,11 +277,9 @@ func (g *Group) run(ctx context.Context, err error) error {
 	}
 	if err != nil {
 		c.Release()
-		g.busy.Store(false)
 		return g.refuse(kind.String(), err)
 	}
 	err = c.Run(ctx)
-	g.busy.Store(false)
 	if err != nil {
 		return failure(kind.String(), nil, err)
 	}

@@ -295,19 +295,26 @@ func TestRanksThatDisagreeGetAnError(t *testing.T) {
 			return weft.Broadcast(ctx, g, []int{1}, 2)
 		},
 	} {
-		t.Run(name, func(t *testing.T) {
-			what, _, _ := strings.Cut(name, "/")
-			onRanks(t, joinAll(t, 5, weft.JoinConfig{}), func(ctx context.Context, rank int, g *weft.Group) error {
-				err := call(ctx, g, map[int]int{2: 1}[rank])
-				if err == nil { // it had done its part
-					err = weft.Barrier(ctx, g)
-				}
-				if !errors.Is(err, weft.ErrMismatch) || !regexp.MustCompile("differ on the "+what+"|out of step").MatchString(err.Error()) {
-					return fmt.Errorf("want a mismatch of %s, got: %w", what, err)
-				}
-				return nil
+		for warmUps, when := range []string{"/by messages", "/in shared memory"} { // the first call sets that up
+			t.Run(name+when, func(t *testing.T) {
+				what, _, _ := strings.Cut(name, "/")
+				onRanks(t, joinAll(t, 5, weft.JoinConfig{}), func(ctx context.Context, rank int, g *weft.Group) (err error) {
+					for range warmUps {
+						err = weft.Barrier(ctx, g)
+					}
+					if err == nil {
+						err = call(ctx, g, map[int]int{2: 1}[rank])
+					}
+					if err == nil { // it had done its part
+						err = weft.Barrier(ctx, g)
+					}
+					if !errors.Is(err, weft.ErrMismatch) || !regexp.MustCompile("differ on the "+what+"|out of step").MatchString(err.Error()) {
+						return fmt.Errorf("want a mismatch of %s, got: %w", what, err)
+					}
+					return nil
+				})
 			})
-		})
+		}
 	}
 }
 

@@ -1,9 +1,9 @@
-// The loops of `weft perf allreduce|bcast|allgather|alltoall|barrier`, on MPI.
+// The loops of `weft perf allreduce|bcast|allgather|reducescatter|alltoall|barrier`, on MPI.
 //
-//     collectives TEST SIZE ITERATIONS
+//     collectives TEST SECONDS SIZE...
 //
-// SIZE is the bytes of the vector, or of one rank's block. It prints the mean
-// time of a call on the slowest rank, in microseconds.
+// A SIZE is the bytes of the vector, or of one rank's block. For each, it makes calls for
+// about SECONDS, and prints the mean time of one on the slowest rank, in microseconds.
 #define _GNU_SOURCE
 #include <mpi.h>
 #include <sched.h>
@@ -11,8 +11,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum test { ALLREDUCE, BCAST, ALLGATHER, ALLTOALL, BARRIER, TESTS };
-static const char *const names[TESTS] = {"allreduce", "bcast", "allgather", "alltoall", "barrier"};
+enum test { ALLREDUCE, BCAST, ALLGATHER, REDUCESCATTER, ALLTOALL, BARRIER, TESTS };
+static const char *const names[TESTS] = {"allreduce", "bcast", "allgather", "reducescatter", "alltoall", "barrier"};
 
 static int ranks;
 
@@ -27,6 +27,9 @@ static void loop(enum test test, double *in, double *out, int count, long iterat
 			break;
 		case ALLGATHER:
 			MPI_Allgather(in, count, MPI_DOUBLE, out, count, MPI_DOUBLE, MPI_COMM_WORLD);
+			break;
+		case REDUCESCATTER:
+			MPI_Reduce_scatter_block(in, out, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
 			break;
 		case ALLTOALL:
 			MPI_Alltoall(in, count, MPI_DOUBLE, out, count, MPI_DOUBLE, MPI_COMM_WORLD);
@@ -63,32 +66,49 @@ static void pin(int rank) {
 	}
 }
 
+static double timed(enum test test, double *in, double *out, int count, long iterations) {
+	MPI_Barrier(MPI_COMM_WORLD);
+	double start = MPI_Wtime();
+	loop(test, in, out, count, iterations);
+	double mine = MPI_Wtime() - start, slowest;
+	MPI_Allreduce(&mine, &slowest, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+	return slowest;
+}
+
 int main(int argc, char **argv) {
 	enum test test = 0;
-	while (argc == 4 && test < TESTS && strcmp(argv[1], names[test]))
+	while (argc >= 4 && test < TESTS && strcmp(argv[1], names[test]))
 		test++;
-	if (argc != 4 || test == TESTS || atol(argv[2]) < 0 || atol(argv[3]) < 1) {
-		fputs("usage: collectives allreduce|bcast|allgather|alltoall|barrier SIZE ITERATIONS\n", stderr);
+	if (argc < 4 || test == TESTS || atof(argv[2]) <= 0) {
+		fputs("usage: collectives allreduce|bcast|allgather|reducescatter|alltoall|barrier SECONDS SIZE...\n", stderr);
 		return 2;
 	}
-	int rank, count = (int)(atol(argv[2]) / (long)sizeof(double));
-	long iterations = atol(argv[3]);
+	int rank;
+	double duration = atof(argv[2]);
 
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
 	pin(rank);
-	double *in = filled((size_t)count * (test == ALLTOALL ? ranks : 1), rank + 1);
-	double *out = filled((size_t)count * (test == ALLTOALL || test == ALLGATHER ? ranks : 1), rank + 1);
-
-	loop(test, in, out, count, iterations / 10 + ranks);
-	MPI_Barrier(MPI_COMM_WORLD);
-	double start = MPI_Wtime();
-	loop(test, in, out, count, iterations);
-	double mine = MPI_Wtime() - start, slowest;
-	MPI_Reduce(&mine, &slowest, 1, MPI_DOUBLE, MPI_MAX, 0, MPI_COMM_WORLD);
-	if (rank == 0)
-		printf("%.4f\n", slowest * 1e6 / (double)iterations);
+	for (int i = 3; i < argc; i++) {
+		int count = (int)(labs(atol(argv[i])) / (long)sizeof(double));
+		double *in = filled((size_t)count * (test == ALLTOALL || test == REDUCESCATTER ? ranks : 1), rank + 1);
+		double *out = filled((size_t)count * (test == ALLTOALL || test == ALLGATHER ? ranks : 1), rank + 1);
+		long iterations = 0;
+		timed(test, in, out, count, 2);
+		for (long n = 2; !iterations; n *= 4) {
+			double seconds = timed(test, in, out, count, n);
+			if (seconds >= duration / 16)
+				iterations = (long)((double)n * duration / seconds) + 1;
+		}
+		if (iterations < 3)
+			iterations = 3;
+		double seconds = timed(test, in, out, count, iterations);
+		if (rank == 0)
+			printf("%.4f\n", seconds * 1e6 / (double)iterations);
+		free(in);
+		free(out);
+	}
 	MPI_Finalize();
 	return 0;
 }

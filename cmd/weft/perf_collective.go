@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"runtime"
 	"slices"
@@ -17,36 +18,60 @@ import (
 	"github.com/weft/weft/cmd/weft/internal/perf"
 	"github.com/weft/weft/internal/collective/schedule"
 	"github.com/weft/weft/internal/param"
+	"github.com/weft/weft/ofi"
 )
 
 // collectiveTest is one of the loops of bench/mpi/collectives.c. Every rank's
 // buffers start full of its rank plus one.
 type collectiveTest struct {
 	name, summary   string
-	wideIn, wideOut bool // the buffer has a block for each rank
-	call            func(ctx context.Context, g *weft.Group, in, out []float64, turn int) error
+	kind            schedule.Kind
+	wideIn, wideOut bool                       // the buffer has a block for each rank
 	want            func(ranks, block int) int // what a block of the output then holds
 }
 
 var collectiveTests = []collectiveTest{
-	{"allreduce", "Sum a vector of doubles over the ranks", false, false,
-		func(ctx context.Context, g *weft.Group, in, out []float64, _ int) error {
-			return weft.Allreduce(ctx, g, in, out, weft.Sum)
-		}, func(ranks, _ int) int { return ranks * (ranks + 1) / 2 }},
-	{"bcast", "Broadcast from each rank in turn", false, false,
-		func(ctx context.Context, g *weft.Group, _, out []float64, turn int) error {
-			return weft.Broadcast(ctx, g, out, turn%g.Size())
-		}, func(_, _ int) int { return 1 }},
-	{"allgather", "Gather a block from each rank on all", false, true,
-		func(ctx context.Context, g *weft.Group, in, out []float64, _ int) error {
-			return weft.Allgather(ctx, g, in, out)
-		}, func(_, block int) int { return block + 1 }},
-	{"alltoall", "Send a block from each rank to each", true, true,
-		func(ctx context.Context, g *weft.Group, in, out []float64, _ int) error {
-			return weft.Alltoall(ctx, g, in, out)
-		}, func(_, block int) int { return block + 1 }},
-	{"barrier", "Wait for every rank", false, false,
-		func(ctx context.Context, g *weft.Group, _, _ []float64, _ int) error { return weft.Barrier(ctx, g) }, nil},
+	{"allreduce", "Sum a vector over the ranks", schedule.Allreduce, false, false, sumOfRanks},
+	{"bcast", "Broadcast from each rank in turn", schedule.Broadcast, false, false, func(_, _ int) int { return 1 }},
+	{"allgather", "Gather a block from each rank on all", schedule.Allgather, false, true, ownerOfBlock},
+	{"reducescatter", "Sum a block for each rank over the ranks", schedule.ReduceScatter, true, false, sumOfRanks},
+	{"alltoall", "Send a block from each rank to each", schedule.Alltoall, true, true, ownerOfBlock},
+	{"barrier", "Wait for every rank", schedule.Barrier, false, false, nil},
+}
+
+func sumOfRanks(ranks, _ int) int   { return ranks * (ranks + 1) / 2 }
+func ownerOfBlock(_, block int) int { return block + 1 }
+
+// callRepeatedly makes n calls of a kind.
+func callRepeatedly[T any](ctx context.Context, g *weft.Group, kind schedule.Kind, in, out []T, n int) (err error) {
+	for root := 0; n > 0 && err == nil; n-- {
+		switch kind {
+		case schedule.Allreduce:
+			err = weft.Allreduce(ctx, g, in, out, weft.Sum)
+		case schedule.Broadcast: // the root moves on, so that it cannot run ahead
+			err = weft.Broadcast(ctx, g, out, root)
+			root = (root + 1) % g.Size()
+		case schedule.Allgather:
+			err = weft.Allgather(ctx, g, in, out)
+		case schedule.ReduceScatter:
+			err = weft.ReduceScatter(ctx, g, in, out, weft.Sum)
+		case schedule.Alltoall:
+			err = weft.Alltoall(ctx, g, in, out)
+		default:
+			err = weft.Barrier(ctx, g)
+		}
+	}
+	return err
+}
+
+// measurer times calls on size bytes of one type of element.
+type measurer func(ctx context.Context, r *collectiveRun, g *weft.Group, size int) (perf.Result, error)
+
+var elementTypes = map[string]measurer{
+	"float64":  measureAs(func(n int) float64 { return float64(n) }),
+	"float32":  measureAs(func(n int) float32 { return float32(n) }),
+	"bfloat16": measureAs(func(n int) weft.BFloat16 { return weft.NewBFloat16(float32(n)) }),
+	"float16":  measureAs(func(n int) weft.Float16 { return weft.NewFloat16(float32(n)) }),
 }
 
 func init() {
@@ -60,6 +85,9 @@ type collectiveRun struct {
 	join              weft.JoinConfig
 	ranks, iterations int
 	sizes             []int
+	duration          time.Duration
+	element           string
+	alloc             bool
 	noPin, json       bool
 	started, table    bool
 }
@@ -73,7 +101,7 @@ type collectiveResult struct {
 const maxCollectiveBuffer = 8 << 30
 
 func newCollectivePerf(t collectiveTest) *cobra.Command {
-	r := collectiveRun{test: t}
+	r := collectiveRun{test: t, element: "float64"}
 	cmd := &cobra.Command{
 		Use:   t.name + " [flags]",
 		Short: t.summary + ": the time of a call",
@@ -84,20 +112,30 @@ It starts its ranks on this host. With --join it is one rank of a launcher's job
 		RunE:    func(cmd *cobra.Command, _ []string) error { return r.run(cmd) },
 	}
 	f := cmd.Flags()
+	r.addJobFlags(cmd, 200*time.Millisecond)
+	if t.want != nil {
+		f.VarP(parsed[[]int]{&r.sizes, "SIZES", perf.ParseSizes}, "size", "S", "bytes in a vector or block, rounded up to whole elements: 64k, 8,1k, 8:1M, or all")
+		f.StringVar(&r.element, "type", r.element, "the `TYPE` of element: float64, float32, bfloat16 or float16")
+		f.BoolVar(&r.alloc, "alloc", false, "take the buffers from Endpoint.Alloc")
+		complete(cmd, "type", slices.Sorted(maps.Keys(elementTypes))...)
+	}
+	f.VarP(parsed[int]{&r.iterations, "COUNT", parseIterations}, "iterations", "I", "calls to time (default: as many as fill --time)")
+	f.StringVar(&r.join.Algorithms, "algorithms", "", "`ROWS` to put first in the table of algorithms, between semicolons")
+	f.BoolVar(&r.table, "table", false, "print the table of algorithms, and measure nothing")
+	f.BoolVar(&r.json, "json", false, "print one JSON object a line")
+	return cmd
+}
+
+// addJobFlags adds the flags that say where the ranks run, and for how long.
+func (r *collectiveRun) addJobFlags(cmd *cobra.Command, duration time.Duration) {
+	f := cmd.Flags()
 	f.SortFlags = false
 	f.IntVarP(&r.ranks, "ranks", "n", 2, "how many processes to start")
 	f.StringVarP(&r.join.Config.Provider, "provider", "p", "", "the providers, as a `LIST` in FI_PROVIDER's syntax (default: the fastest path)")
-	if t.want != nil {
-		f.VarP(parsed[[]int]{&r.sizes, "SIZES", perf.ParseSizes}, "size", "S", "bytes in a vector or block, rounded up to whole doubles: 64k, 8,1k, 8:1M, or all")
-	}
-	f.VarP(parsed[int]{&r.iterations, "COUNT", parseIterations}, "iterations", "I", "calls to time (default: by size)")
-	f.StringVar(&r.join.Algorithms, "algorithms", "", "`ROWS` to put first in the table of algorithms, between semicolons")
-	f.BoolVar(&r.table, "table", false, "print the table of algorithms, and measure nothing")
+	f.DurationVar(&r.duration, "time", duration, "about how long to time each size for")
 	f.BoolVar(&r.started, "join", false, "be one rank of the job that a launcher has started")
 	f.BoolVar(&r.noPin, "no-pin", false, "leave the ranks to the scheduler, even if each could have a CPU")
-	f.BoolVar(&r.json, "json", false, "print one JSON object a line")
 	complete(cmd, "provider", providerNames()...)
-	return cmd
 }
 
 func (r *collectiveRun) run(cmd *cobra.Command) error {
@@ -112,8 +150,19 @@ func (r *collectiveRun) run(cmd *cobra.Command) error {
 		_, err := fmt.Fprint(cmd.OutOrStdout(), table)
 		return err
 	}
+	if elementTypes[r.element] == nil {
+		return fmt.Errorf("--type is %q, and the types are %v", r.element, slices.Sorted(maps.Keys(elementTypes)))
+	}
+	return r.onRanks(cmd, r.rank)
+}
+
+// onRanks runs rank if this process is one, and else starts the ranks.
+func (r *collectiveRun) onRanks(cmd *cobra.Command, rank func(*cobra.Command) error) error {
+	if r.duration <= 0 {
+		return fmt.Errorf("--time is %v, and must be positive", r.duration)
+	}
 	if r.started {
-		return r.rank(cmd)
+		return rank(cmd)
 	}
 	self, err := os.Executable()
 	if err != nil {
@@ -142,7 +191,7 @@ func (r *collectiveRun) rank(cmd *cobra.Command) error {
 	}
 	out := perfPrinter{out: cmd.OutOrStdout()}
 	for _, size := range r.sizes {
-		result, err := r.measure(ctx, g, (size+7)/8)
+		result, err := elementTypes[r.element](ctx, r, g, size)
 		result.Pinned = pinned
 		if err == nil && g.Rank() == 0 {
 			if r.json {
@@ -169,42 +218,64 @@ func (r *collectiveRun) pin() (bool, error) {
 	return control.Pin(rank)
 }
 
-func (r *collectiveRun) measure(ctx context.Context, g *weft.Group, count int) (perf.Result, error) {
-	t, ranks := r.test, g.Size()
-	result := perf.Result{Test: t.name, Provider: "self", API: "weft", Size: 8 * count, Iterations: r.iterations, Unit: "us", Checked: true}
-	if p := g.Peer(ranks - 1); p != nil {
-		result.Provider = p.Path()
-	}
-	blocks := map[bool]int{false: 1, true: ranks}
-	if int64(result.Size)*int64(blocks[t.wideOut]) > maxCollectiveBuffer {
-		return result, fmt.Errorf("%d bytes on %d ranks needs a buffer of more than 8 GiB", result.Size, ranks)
-	}
-	if result.Iterations == 0 {
-		result.Iterations = max(10, (1<<30)/(result.Size*blocks[t.wideOut]+4<<10)/ranks)
-	}
-	own := []float64{float64(g.Rank() + 1)}
-	in, out := slices.Repeat(own, count*blocks[t.wideIn]), slices.Repeat(own, count*blocks[t.wideOut])
-	loop := func(n int) (err error) {
-		for turn := 0; turn < n && err == nil; turn++ {
-			err = t.call(ctx, g, in, out, turn)
+func measureAs[T ofi.Numeric](of func(int) T) measurer {
+	return func(ctx context.Context, r *collectiveRun, g *weft.Group, size int) (result perf.Result, err error) {
+		t, ranks, elem := r.test, g.Size(), len(weft.BytesOf(make([]T, 1)))
+		count, blocks := (size+elem-1)/elem, map[bool]int{false: 1, true: ranks}
+		result = perf.Result{Test: t.name, Provider: "self", API: "weft", Size: count * elem, Unit: "us", Checked: true}
+		if p := g.Peer(ranks - 1); p != nil {
+			result.Provider = p.Path()
 		}
-		return err
-	}
-	if err := errors.Join(loop(result.Iterations/10+ranks), weft.Barrier(ctx, g)); err != nil {
+		if int64(result.Size)*int64(blocks[t.wideIn || t.wideOut]) > maxCollectiveBuffer {
+			return result, fmt.Errorf("%d bytes on %d ranks needs a buffer of more than 8 GiB", result.Size, ranks)
+		}
+		var buffers [2][]T
+		for i, n := range []int{count * blocks[t.wideIn], count * blocks[t.wideOut]} {
+			if r.alloc {
+				region, err := g.Endpoint().Alloc(n*elem, weft.RemoteRead)
+				if err != nil {
+					return result, err
+				}
+				defer region.Close()
+				buffers[i] = weft.SliceOf[T](region.Bytes())
+			} else {
+				buffers[i] = make([]T, n)
+			}
+			own := of(g.Rank() + 1)
+			for j := range buffers[i] {
+				buffers[i][j] = own
+			}
+		}
+		result.Iterations, result.Value, err = r.time(ctx, g, func(n int) error { return callRepeatedly(ctx, g, t.kind, buffers[0], buffers[1], n) })
+		for block := 0; err == nil && count > 0 && block < blocks[t.wideOut]; block++ {
+			want, got := of(t.want(ranks, block)), buffers[1][block*count:][:count]
+			if i := slices.IndexFunc(got, func(x T) bool { return x != want }); i >= 0 {
+				err = fmt.Errorf("element %d on rank %d is %v, and should be %v", block*count+i, g.Rank(), got[i], want)
+			}
+		}
 		return result, err
 	}
-	start := time.Now()
-	err := loop(result.Iterations)
-	slowest := []float64{time.Since(start).Seconds()}
-	if err != nil {
-		return result, err
+}
+
+// time warms up, and returns how many calls it then timed, and the microseconds of one on the slowest rank.
+func (r *collectiveRun) time(ctx context.Context, g *weft.Group, call func(n int) error) (iterations int, micros float64, err error) {
+	timed := func(n int) (seconds float64) {
+		err = errors.Join(err, weft.Barrier(ctx, g))
+		start := time.Now()
+		err = errors.Join(err, call(n))
+		slowest := []float64{time.Since(start).Seconds()}
+		err = errors.Join(err, weft.Allreduce(ctx, g, slowest, slowest, weft.Max))
+		return slowest[0]
 	}
-	for i, got := range out {
-		if want := t.want(ranks, i/count); got != float64(want) {
-			return result, fmt.Errorf("element %d on rank %d is %v, and should be %d", i, g.Rank(), got, want)
+	iterations = r.iterations
+	timed(iterations/10 + 2)
+	for n := 2; iterations == 0 && err == nil; n *= 4 {
+		if seconds := timed(n); seconds >= r.duration.Seconds()/16 {
+			iterations = max(int(float64(n)*r.duration.Seconds()/seconds), 3)
 		}
 	}
-	err = weft.Allreduce(ctx, g, slowest, slowest, weft.Max)
-	result.Value = slowest[0] * 1e6 / float64(result.Iterations)
-	return result, err
+	if err == nil {
+		micros = timed(iterations) * 1e6 / float64(iterations)
+	}
+	return iterations, micros, err
 }

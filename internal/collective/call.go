@@ -28,6 +28,8 @@ type Call struct {
 	// the buffers any more. It must not call the Group.
 	Done func(*Call)
 	Err  error
+	// Shortcut may be set once the call has succeeded.
+	Shortcut *Shortcut
 
 	bytes  int64  // as in schedule.Shape
 	counts uint64 // a hash of the block lengths that every rank knows

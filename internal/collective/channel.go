@@ -3,7 +3,6 @@ package collective
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/weft/weft/internal/collective/reduce"
 	"github.com/weft/weft/internal/collective/schedule"
@@ -17,9 +16,6 @@ const (
 	// calls ahead: they would flood the others, and forget the signatures that those
 	// ask about. So a channel starts every syncEvery'th call with a barrier.
 	syncEvery = 256
-	// quantum is the copying and reducing that a channel does before the links are
-	// polled again. It trades the latency of other work against turns of the loop.
-	quantum = 256 << 10
 	// keptBytes is the most working memory that is kept between calls.
 	keptBytes = 8 << 20
 )
@@ -34,10 +30,16 @@ type channel struct {
 	call, last *Call  // the queue; its first call is running
 	done       uint64 // how many calls have succeeded, which numbers the running one
 	signature  signature
+	// Ranks that each only send, as two that take themselves for the root do, never compare their
+	// signatures. So a signature also covers past, a hash of the earlier ones.
+	past uint64
 
 	steps   []schedule.Step // what remains of the running plan
-	then    *plan           // the call's own plan, while the barrier runs
-	moved   int64           // how much of a long copy or reduction is done
+	current *plan           // the running call's own
+	stage   stage
+	work    Work
+	moved   int64 // how far the Work had got when it was last returned
+	budget  int64 // how much more may be done under the lock before the links are polled
 	buffers [][]byte
 	ops     []*engine.Op // the plan's transfers so far; nil once they have ended
 	settled int          // all transfers before this one have ended
@@ -48,10 +50,28 @@ type channel struct {
 	// failure is of this kind, and that the control message with the reason is on its way.
 	skipped bool
 
+	sharing
 	stall
 	plans   plans
 	barrier schedule.Plan
 	history [2 * syncEvery]signature
+}
+
+// stage says which plan of a call is running.
+type stage uint8
+
+const (
+	calling   stage = iota // its own
+	syncing                // the barrier before it
+	offering               // the first round of setting up shared memory
+	attaching              // the second
+)
+
+func newChannel(g *Group, index int) *channel {
+	ch := &channel{group: g, index: index, tag: g.id<<channelBits | uint64(index), buffers: make([][]byte, schedule.Parts)}
+	ch.layout, ch.awaits, ch.work.channel = g.layout, nobody, ch
+	ch.layout.Shared = g.host != nil && g.layout.Hosts != nil
+	return ch
 }
 
 func (ch *channel) push(c *Call) {
@@ -73,33 +93,76 @@ func (ch *channel) begin() bool {
 		ch.abort(g.limits[ch.index].cause)
 		return false
 	}
-	ch.buffers[schedule.In], ch.buffers[schedule.Out] = c.In, c.Out
 	if c.Kind.Parted() {
 		ch.buffers = append(ch.buffers[:schedule.Parts], make([][]byte, 2*g.layout.Size)...)
 		copy(ch.buffers[schedule.Parts:], c.InParts)
 		copy(ch.buffers[schedule.Parts+g.layout.Size:], c.OutParts)
 	}
-	p := ch.plans.find(g, c, ch.buffers)
-	if int64(len(ch.buffers[schedule.Scratch])) < p.Scratch {
-		ch.buffers[schedule.Scratch] = reduce.Bytes(make([]uint64, (p.Scratch+7)/8))
-	}
-	ch.signature = p.signature.at(ch.done)
+	p := ch.plan()
+	ch.signature = p.signature.at(ch.past)
 	ch.history[ch.done%uint64(len(ch.history))] = ch.signature
-	ch.load(&p.Plan)
-	if ch.done%syncEvery == syncEvery-1 {
-		if ch.barrier.Steps == nil {
-			g.table.Build(&ch.barrier, g.layout, schedule.Shape{Kind: schedule.Barrier, Elem: 1}, nil)
-		}
-		ch.then = p
-		ch.load(&ch.barrier)
+	switch {
+	case p.Shared && ch.arena == nil:
+		ch.offerMemory()
+	case ch.done%syncEvery == syncEvery-1:
+		ch.sync()
+	default:
+		ch.load(&p.Plan)
 	}
 	return len(ch.early) == 0 || ch.answerEarly()
 }
 
-func (ch *channel) load(p *schedule.Plan) { ch.steps, ch.ops, ch.settled = p.Steps, ch.ops[:0], 0 }
+// plan returns the running call's own plan, and readies the buffers for it.
+func (ch *channel) plan() *plan {
+	ch.stage, ch.buffers[schedule.In], ch.buffers[schedule.Out] = calling, ch.call.In, ch.call.Out
+	ch.current = ch.plans.find(ch.group.table, &ch.layout, ch.call, ch.buffers)
+	ch.call.Shortcut = ch.current.shortcut
+	return ch.current
+}
+
+func (ch *channel) sync() {
+	if ch.barrier.Steps == nil {
+		layout := ch.layout
+		layout.Shared = ch.arena != nil
+		ch.group.table.Build(&ch.barrier, layout, schedule.Shape{Kind: schedule.Barrier, Elem: 1}, nil)
+	}
+	ch.stage = syncing
+	ch.load(&ch.barrier)
+}
+
+func (ch *channel) load(p *schedule.Plan) {
+	if int64(len(ch.buffers[schedule.Scratch])) < p.Scratch {
+		ch.buffers[schedule.Scratch] = reduce.Bytes(make([]uint64, (p.Scratch+7)/8))
+	}
+	ch.steps, ch.ops, ch.settled = p.Steps, ch.ops[:0], 0
+}
+
+// nextStage loads the plan that follows one which was not the call's own.
+func (ch *channel) nextStage() {
+	switch ch.stage {
+	case offering:
+		ch.attachMemory()
+		return
+	case attaching:
+		ch.joinMemory()
+		if ch.done%syncEvery == syncEvery-1 {
+			ch.sync()
+			return
+		}
+	}
+	ch.load(&ch.plan().Plan)
+}
+
+// resume is advance for a channel that may have failed meanwhile.
+func (ch *channel) resume() {
+	if ch.failure == nil {
+		ch.advance()
+	}
+}
 
 // advance runs calls until one must wait.
 func (ch *channel) advance() {
+	ch.budget = quantum
 	for {
 		ch.running = true
 		finished := ch.run()
@@ -111,12 +174,11 @@ func (ch *channel) advance() {
 		case !finished:
 			ch.group.watch()
 			return
-		case ch.then != nil:
-			ch.load(&ch.then.Plan)
-			ch.then = nil
+		case ch.stage != calling:
+			ch.nextStage()
 			continue
 		}
-		ch.done++
+		ch.done, ch.past = ch.done+1, mix(ch.past, uint64(ch.signature))
 		ch.end(nil)
 		if ch.call == nil || !ch.begin() {
 			return
@@ -126,7 +188,6 @@ func (ch *channel) advance() {
 
 // run takes steps, and reports whether it has taken the last.
 func (ch *channel) run() bool {
-	budget := int64(quantum)
 	for ; len(ch.steps) > 0 && ch.failure == nil; ch.steps = ch.steps[1:] {
 		switch s := &ch.steps[0]; s.Action {
 		case schedule.Send:
@@ -138,64 +199,15 @@ func (ch *channel) run() bool {
 				return false
 			}
 		default:
-			budget -= ch.compute(s)
-			if ch.moved < s.Dst.Len || budget < 0 {
-				if ch.moved == s.Dst.Len {
-					ch.steps, ch.moved = ch.steps[1:], 0
-				}
-				ch.group.yield()
+			if !ch.takeStep(s) {
 				return false
 			}
-			ch.moved = 0
 		}
 	}
 	return true
 }
 
 func (ch *channel) bytes(s schedule.Span) []byte { return ch.buffers[s.Buf][s.Off : s.Off+s.Len] }
-
-// compute does the next piece of a copy or reduction, and returns its length.
-func (ch *channel) compute(s *schedule.Step) int64 {
-	from, to := ch.moved, s.Dst.Len
-	dst, a := ch.bytes(s.Dst), ch.bytes(s.A)
-	if s.Action == schedule.Copy && &dst[0] == &a[0] {
-		ch.moved = to
-		return 0
-	}
-	if to-from > quantum && s.Action <= schedule.Combine {
-		elem := int64(ch.call.Type.Size)
-		to = from + max(quantum/elem, 1)*elem
-	}
-	switch {
-	case s.Action == schedule.Copy:
-		copy(dst[from:to], a[from:to])
-	case s.Action == schedule.Widen:
-		ch.call.Op.Widen(dst, a)
-	case s.Action == schedule.Finish:
-		ch.call.Op.Finish(dst, a, s.Count)
-	case s.Action == schedule.Fold:
-		operands := slices.Collect(slices.Chunk(ch.bytes(s.B), len(dst)))[:ch.group.layout.Size]
-		operands[ch.group.layout.Rank] = a
-		ch.call.Op.Fold(dst, operands, nil)
-	case ch.call.Op.ID == reduce.Custom:
-		ch.combineCustom(dst[from:to], a[from:to], ch.bytes(s.B)[from:to])
-	default:
-		ch.call.Op.Func(dst[from:to], a[from:to], ch.bytes(s.B)[from:to])
-	}
-	ch.moved = to
-	return to - from
-}
-
-// combineCustom turns a panic into a failure, since it may strike on a
-// goroutine that is not the caller's, with the lock held.
-func (ch *channel) combineCustom(dst, a, b []byte) {
-	defer func() {
-		if p := recover(); p != nil {
-			ch.failure = &Failure{ch.group.layout.Rank, invalid("its operation panicked: %v", p)}
-		}
-	}()
-	ch.call.Op.Func(dst, a, b)
-}
 
 func (ch *channel) post(kind engine.Kind, rank int, s schedule.Span) {
 	g := ch.group
@@ -240,7 +252,7 @@ func (ch *channel) Complete(op *engine.Op) {
 	for ch.settled < len(ch.ops) && ch.ops[ch.settled] == nil {
 		ch.settled++
 	}
-	if !ch.running && (ch.failure != nil || len(ch.steps) > 0 && ch.settled >= ch.steps[0].Count) {
+	if !ch.running && (ch.failure != nil || len(ch.steps) > 0 && ch.steps[0].Action == schedule.Wait && ch.settled >= ch.steps[0].Count) {
 		ch.group.schedule()
 	}
 }
@@ -278,13 +290,15 @@ func (ch *channel) end(err error) {
 // abort fails every call of a channel that has reached its limit.
 func (ch *channel) abort(cause error) {
 	ch.group.reported(cause)
+	ch.work.abandon()
+	ch.releaseMemory()
 	ch.running = true
 	for _, op := range ch.ops[ch.settled:] {
 		if op != nil {
 			op.Cancel(fault.Canceled)
 		}
 	}
-	ch.running, ch.skipped, ch.failure, ch.steps, ch.then, ch.moved = false, false, nil, nil, nil, 0
+	ch.running, ch.skipped, ch.failure, ch.steps, ch.moved = false, false, nil, nil, 0
 	for ch.call != nil {
 		ch.end(cause)
 	}

@@ -182,8 +182,12 @@ func (g *Group) lower(n control, f *Failure) (news bool) {
 
 func (g *Group) abortPastLimits() {
 	for i, ch := range g.channels {
-		if ch != nil && ch.call != nil && ch.done >= g.limits[i].calls {
+		switch {
+		case ch == nil || ch.done < g.limits[i].calls:
+		case ch.call != nil:
 			ch.abort(g.limits[i].cause)
+		default:
+			ch.releaseMemory()
 		}
 	}
 }

@@ -2,7 +2,7 @@
 // checks that ranks agree, tells them all of a failure, and lets the survivors
 // agree on who is left.
 //
-// Except for Prepare, every call is made under the progress group's lock.
+// Except for Prepare and the doing of Work, every call is made under the progress group's lock.
 package collective
 
 import (
@@ -67,6 +67,7 @@ type Group struct {
 	pool     *engine.Pool
 	queue    *engine.Queue
 	progress Progress
+	host     Host // nil if progress is none
 	channels [Channels]*channel
 
 	ranks    Ranks
@@ -101,6 +102,7 @@ func New(cfg Config) *Group {
 		id: cfg.ID, table: cfg.Table, pool: cfg.Pool, queue: cfg.Queue, progress: cfg.Progress,
 		ranks: cfg.Ranks, registry: cfg.Registry, logger: cfg.Logger, warnAfter: cfg.WarnAfter,
 	}
+	g.host, _ = cfg.Progress.(Host)
 	if cfg.Ranks == nil {
 		g.ranks = peerList(cfg.Peers)
 	}
@@ -182,7 +184,7 @@ func (g *Group) Start(c *Call) { g.channel(c.Channel).push(c) }
 
 func (g *Group) channel(i int) *channel {
 	if g.channels[i] == nil {
-		g.channels[i] = &channel{group: g, index: i, tag: g.id<<channelBits | uint64(i), buffers: make([][]byte, schedule.Parts)}
+		g.channels[i] = newChannel(g, i)
 	}
 	return g.channels[i]
 }

@@ -19,6 +19,7 @@ type plan struct {
 	schedule.Plan
 	key       planKey
 	signature signature
+	shortcut  *Shortcut
 }
 
 // plans keeps a channel's recent plans, since programs repeat a few calls.
@@ -28,7 +29,7 @@ type plans struct {
 }
 
 // find returns the plan for a call, which is valid until the next find.
-func (ps *plans) find(g *Group, c *Call, buffers [][]byte) *plan {
+func (ps *plans) find(table *schedule.Table, layout *schedule.Layout, c *Call, buffers [][]byte) *plan {
 	key := planKey{c.bytes, c.Type.ID, c.counts, int32(c.Root), c.Kind, c.Op.ID}
 	slot := &ps.recent[(uint64(key.bytes)*0x9e3779b97f4a7c15>>59+uint64(key.kind)*5+uint64(key.root)+uint64(key.op)*11+key.typeID)%32]
 	p := *slot
@@ -48,7 +49,13 @@ func (ps *plans) find(g *Group, c *Call, buffers [][]byte) *plan {
 	}
 	shape := schedule.Shape{Kind: c.Kind, Ordered: c.Op.ID == reduce.Custom, Root: c.Root, Bytes: c.bytes, Elem: int64(c.Type.Size)}
 	shape.Wide, shape.Averages = c.Op.Wide(), c.Op.Averages()
-	g.table.Build(&p.Plan, g.layout, shape, lengths)
-	p.key, p.signature = key, key.signature()
+	table.Build(&p.Plan, *layout, shape, lengths)
+	p.key, p.signature, p.shortcut = key, key.signature(), nil
 	return p
 }
+
+// Table returns the table that plans are built from.
+func (g *Group) Table() *schedule.Table { return g.table }
+
+// SetTable changes the table of a group that has made no call. Every rank sets the same.
+func (g *Group) SetTable(table *schedule.Table) { g.table = table }

@@ -43,8 +43,10 @@ func (s signature) withType(id uint64) signature {
 	return s ^ signature(uint64(uint8(id))<<typeShift|mix(0, id)&hashMask)
 }
 
-// at returns the signature of a channel's n'th call.
-func (s signature) at(n uint64) signature { return s ^ signature(n&15<<callShift|n>>4&hashMask) }
+// at returns the signature of a call that follows those whose hash is past.
+func (s signature) at(past uint64) signature {
+	return s ^ signature(past&15<<callShift|past>>4&hashMask)
+}
 
 // mismatch describes how another rank's call differs from this one's.
 func (g *Group) mismatch(rank int, mine, theirs signature) *Failure {

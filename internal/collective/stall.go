@@ -85,12 +85,12 @@ func (ch *channel) tick() {
 	}
 }
 
-// awaited returns the rank of the running call's oldest transfer, or -1.
+// awaited returns the rank of the running call's oldest transfer, or the one that it waits for in shared memory, or -1.
 func (ch *channel) awaited() int {
-	if ch.settled < len(ch.ops) {
+	if ch.awaits == nobody && ch.settled < len(ch.ops) {
 		return int(ch.ops[ch.settled].Key)
 	}
-	return -1
+	return ch.awaits
 }
 
 // onProbe compares a rank's call with this one's, now or when it begins.

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/weft/weft/internal/collective"
+	"github.com/weft/weft/internal/collective/local"
 	"github.com/weft/weft/internal/collective/schedule"
 	"github.com/weft/weft/internal/engine"
 	"github.com/weft/weft/internal/param"
@@ -20,9 +21,23 @@ type Group struct {
 
 func (e *Endpoint) groupConfig(peers []*engine.Peer, table *schedule.Table) collective.Config {
 	return collective.Config{
-		Peers: peers, Table: table, Pool: &e.pool, Queue: e.queue, Progress: &e.shard.Poller,
+		Peers: peers, Table: table, Pool: &e.pool, Queue: e.queue, Progress: e.shard,
 		Logger: e.node.Config().Logger, WarnAfter: param.WaitWarning.Get(),
 	}
+}
+
+// Table returns the table of algorithms.
+func (g *Group) Table() *schedule.Table {
+	g.shard.Lock()
+	defer g.shard.Unlock()
+	return g.inner.Table()
+}
+
+// SetTable changes the table of a group that has made no call.
+func (g *Group) SetTable(table *schedule.Table) {
+	g.shard.Lock()
+	defer g.shard.Unlock()
+	g.inner.SetTable(table)
 }
 
 // Collective is a request for one collective after another, on one channel of a Group.
@@ -30,32 +45,105 @@ type Collective struct {
 	collective.Call
 	group  *Group
 	waiter progress.Waiter
+	ended  bool
 }
 
 // NewCollective returns a request on a channel. Those of different channels run at once.
 func (g *Group) NewCollective(channel int) *Collective {
 	c := &Collective{group: g}
 	c.Channel = channel
-	c.Done = func(*collective.Call) { g.shard.Duty.Wake(&c.waiter) }
+	c.Done = c.end
 	return c
+}
+
+func (c *Collective) end(*collective.Call) {
+	c.ended = true
+	c.group.shard.Duty.Wake(&c.waiter)
 }
 
 // Prepare checks the arguments, and copies an input that the output overlaps.
 func (c *Collective) Prepare() error { return c.group.inner.Prepare(&c.Call) }
+
+// TryShortcut makes a call by its shortcut. If it returns false, the caller must Run that call or Fail.
+func (c *Collective) TryShortcut(shortcut *collective.Shortcut, in, out []byte) bool {
+	s := c.group.shard
+	s.Lock()
+	outcome := shortcut.Try(in, out, false)
+	s.Unlock()
+	if outcome == local.Blocked {
+		policy, turns := shortcut.Spin()
+		awaitRank(policy, turns, func() bool {
+			s.Lock()
+			outcome = shortcut.Try(in, out, true)
+			s.Unlock()
+			return outcome != local.Blocked
+		})
+	}
+	return outcome == local.Finished
+}
 
 // Run carries out a prepared collective. If ctx ends first, that breaks the group.
 func (c *Collective) Run(ctx context.Context) error {
 	s, g := c.group.shard, c.group.inner
 	s.Lock()
 	defer s.Unlock()
-	c.waiter.Reset()
+	w := g.Work(c.Channel)
+	if w.Helper == nil {
+		w.Helper = &c.waiter
+	}
+	c.ended = false
 	g.Start(&c.Call)
-	if !c.waiter.Done() {
-		if err := s.wait(ctx, &c.waiter); err != nil {
-			return c.giveUp(err)
-		}
+	if c.ended {
+		s.stopHelping(w, &c.waiter)
+	} else if err := c.wait(ctx); err != nil {
+		return c.giveUp(err)
 	}
 	return c.Err
+}
+
+func (c *Collective) wait(ctx context.Context) error {
+	return c.group.shard.workUntil(ctx, c.group.inner.Work(c.Channel), &c.waiter, &c.ended)
+}
+
+// startedCollective is the work of an Async.
+type startedCollective struct {
+	Collective
+	helped bool
+}
+
+// Start starts call as a, on c's channel, unless its arguments are bad.
+func (c *Collective) Start(a *Async, call collective.Call) error {
+	g, started := c.group, &startedCollective{Collective: Collective{Call: call, group: c.group}}
+	started.Channel = c.Channel
+	started.Done = func(call *collective.Call) {
+		started.end(call)
+		a.end(Result{Err: call.Err})
+	}
+	if err := started.Prepare(); err != nil {
+		return err
+	}
+	g.shard.Lock()
+	defer g.shard.Unlock()
+	a.begin(g.shard, started, int64(max(len(call.In), len(call.Out))))
+	g.inner.Start(&started.Call)
+	a.leave()
+	return nil
+}
+
+func (c *startedCollective) progress() int64 { return 0 }
+
+func (c *startedCollective) cancel(err error) {
+	c.group.inner.Fail(&collective.Failure{Rank: c.group.inner.Rank(), Err: err})
+}
+
+func (c *startedCollective) help(ctx context.Context) {
+	if c.helped { // its waiter is in use
+		return
+	}
+	c.helped = true
+	if err := c.wait(ctx); err != nil {
+		_ = c.giveUp(err) // the Async has the outcome
+	}
 }
 
 // giveUp ends a call whose context has ended with err. After a deadline, it first
@@ -64,7 +152,7 @@ func (c *Collective) giveUp(err error) error {
 	g := c.group.inner
 	if errors.Is(err, context.DeadlineExceeded) {
 		g.Expire(&c.Call, err)
-		_ = c.group.shard.wait(context.Background(), &c.waiter) // that context never ends
+		_ = c.wait(context.Background()) // that context never ends
 	} else {
 		g.Fail(&collective.Failure{Rank: g.Rank(), Err: err})
 	}

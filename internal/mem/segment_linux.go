@@ -42,7 +42,9 @@ func NewSegment(size int, writable bool) (*Segment, error) {
 		unix.Close(fd)
 		fd = -1
 	}
-	return segmentOver(mapping, header, fd), nil
+	s := segmentOver(mapping, header, fd)
+	s.setOffered(fd >= 0)
+	return s, nil
 }
 
 // takesWrites reports whether a peer that had fd could map it to be written.
@@ -83,6 +85,7 @@ func MapSegment(fd int, size int64, writable bool) (*Segment, error) {
 // CloseFile gives up the descriptor, once no other peer is to map the segment.
 func (s *Segment) CloseFile() {
 	if s.fd >= 0 {
+		s.setOffered(false)
 		unix.Close(s.fd)
 		s.fd = -1
 	}

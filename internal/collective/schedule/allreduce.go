@@ -175,7 +175,7 @@ func pairwiseReduceScatter(b builder) {
 // which takes the fewest rounds.
 func doublingReduceScatter(b builder) {
 	out, total := b.out, int64(b.Size)*b.Bytes
-	b.in, b.out = Span{In, 0, total}, b.scratch(total)
+	b.in, b.out = b.allBlocks(b.in), b.scratch(total)
 	onCube(doubling)(b)
 	b.wait()
 	b.copy(out, b.share(b.out, b.Rank))

@@ -60,8 +60,8 @@ func bruckAllgather(b builder) {
 	}
 	if b.lengths == nil {
 		wrap := edge[b.Size-b.Rank]
-		b.copy(Span{Out, all.Len - wrap, wrap}, all.slice(0, wrap))
-		b.copy(Span{Out, 0, all.Len - wrap}, all.slice(wrap, all.Len))
+		b.copy(b.out.slice(all.Len-wrap, all.Len), all.slice(0, wrap))
+		b.copy(b.out.slice(0, all.Len-wrap), all.slice(wrap, all.Len))
 		return
 	}
 	for d := range b.Size {

@@ -80,17 +80,20 @@ func (b *builder) scratch(n int64) Span {
 }
 
 // inBlock returns the block of the input that is meant for rank i.
-func (b *builder) inBlock(i int) Span { return b.block(In, Parts, i) }
+func (b *builder) inBlock(i int) Span { return b.block(b.in, Parts, i) }
 
 // outBlock returns the block of the output that comes from rank i.
-func (b *builder) outBlock(i int) Span { return b.block(Out, Parts+b.Size, i) }
+func (b *builder) outBlock(i int) Span { return b.block(b.out, Parts+b.Size, i) }
 
-func (b *builder) block(whole, parts, i int) Span {
+func (b *builder) block(first Span, parts, i int) Span {
 	if b.lengths != nil {
 		return Span{parts + i, 0, b.lengths[parts+i]}
 	}
-	return Span{whole, int64(i) * b.Bytes, b.Bytes}
+	return first.slice(int64(i)*b.Bytes, int64(i+1)*b.Bytes)
 }
+
+// allBlocks returns a buffer that has a block for each rank, given its first.
+func (b *builder) allBlocks(first Span) Span { return first.slice(0, int64(b.Size)*b.Bytes) }
 
 // share returns the i'th of Size nearly equal runs of s's elements.
 func (b *builder) share(s Span, i int) Span {

@@ -15,7 +15,9 @@ const (
 
 // runToResult is run for a whole call.
 func (b builder) runToResult() {
-	switch {
+	switch name := b.table.choose(b.Layout, b.Shape).algorithm.name; {
+	case name == shared.name || name == caches.name && !b.groupsByCache():
+		b.local(HostTeam, b.Kind, b.Root, true)
 	case !b.Wide:
 		b.run()
 		if b.Averages {

@@ -17,6 +17,7 @@ type machine struct {
 	ranks     []*rank
 	unmatched map[[2]int][]*transfer // by sender and receiver
 	runnable  []*rank
+	layouts   []schedule.Layout
 }
 
 type rank struct {
@@ -26,6 +27,7 @@ type rank struct {
 	transfers []*transfer
 	waited    int
 	sentTo    []int
+	meeting   bool // it waits at a Local step
 }
 
 type transfer struct {
@@ -35,6 +37,10 @@ type transfer struct {
 }
 
 func run(table *schedule.Table, c *reference.Case, hosts []int) (*machine, error) {
+	return runLaidOut(table, c, func(rank int) schedule.Layout { return schedule.Layout{Rank: rank, Size: c.Size, Hosts: hosts} })
+}
+
+func runLaidOut(table *schedule.Table, c *reference.Case, layout func(rank int) schedule.Layout) (*machine, error) {
 	m := &machine{c: c, unmatched: map[[2]int][]*transfer{}}
 	for id := range c.Size {
 		r := &rank{id: id, buffers: slices.Clone(c.Buffers[id])}
@@ -42,7 +48,8 @@ func run(table *schedule.Table, c *reference.Case, hosts []int) (*machine, error
 		for i := 0; c.Kind.Parted() && i < len(r.buffers); i++ {
 			lengths = append(lengths, int64(len(r.buffers[i])))
 		}
-		table.Build(&r.plan, schedule.Layout{Rank: id, Size: c.Size, Hosts: hosts}, c.Shape, lengths)
+		m.layouts = append(m.layouts, layout(id))
+		table.Build(&r.plan, m.layouts[id], c.Shape, lengths)
 		r.buffers[schedule.Scratch] = make([]byte, r.plan.Scratch)
 		m.ranks = append(m.ranks, r)
 	}
@@ -64,12 +71,19 @@ func run(table *schedule.Table, c *reference.Case, hosts []int) (*machine, error
 func (m *machine) advance(r *rank) error {
 	for ; r.next < len(r.plan.Steps); r.next++ {
 		s := r.plan.Steps[r.next]
-		dst, a, b := r.bytes(s.Dst), r.bytes(s.A), r.bytes(s.B)
+		dst, a, b := r.bytes(s.Dst), r.bytes(s.A), []byte(nil)
+		if s.Action == schedule.Combine {
+			b = r.bytes(s.B)
+		}
 		if s.Action == schedule.Copy && reduce.Address(dst) == reduce.Address(a) {
 			continue
 		}
+		written := dst
+		if s.Action == schedule.Local && s.Kind == schedule.Broadcast && m.team(r, s.Team)[s.Peer] == r {
+			written, a = nil, dst
+		}
 		for _, t := range r.transfers[r.waited:] {
-			if overlap(t.data, dst) || t.recv && (overlap(t.data, a) || overlap(t.data, b)) {
+			if overlap(t.data, written) || t.recv && (overlap(t.data, a) || overlap(t.data, b)) {
 				return fmt.Errorf("it touches a buffer in transit")
 			}
 		}
@@ -90,10 +104,66 @@ func (m *machine) advance(r *rank) error {
 			copy(dst, a)
 		case schedule.Combine:
 			m.c.Combine(dst, a, b)
+		case schedule.Local:
+			r.meeting = true
+			return m.meet(r, s)
 		}
 		if err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// team returns the ranks of one of r's teams.
+func (m *machine) team(r *rank, which schedule.Team) (ranks []*rank) {
+	l := m.layouts[r.id]
+	neighbours := l.Neighbours()
+	for i, id := range neighbours {
+		if which == schedule.HostTeam || which == schedule.LeaderTeam && l.Caches[i] == i ||
+			which == schedule.CacheTeam && l.Caches[i] == l.Caches[slices.Index(neighbours, r.id)] {
+			ranks = append(ranks, m.ranks[id])
+		}
+	}
+	return ranks
+}
+
+// meet takes a Local step once its whole team has come to it, which is the latest that it can end.
+func (m *machine) meet(r *rank, s schedule.Step) error {
+	team := m.team(r, s.Team)
+	var ins, outs [][]byte
+	for _, other := range team {
+		if !other.meeting || other.plan.Steps[other.next].Team != s.Team {
+			return nil
+		}
+		theirs := other.plan.Steps[other.next]
+		if theirs.Kind != s.Kind || theirs.Peer != s.Peer || theirs.B.Len != s.B.Len {
+			return fmt.Errorf("rank %d is at step %+v", other.id, theirs)
+		}
+		ins, outs = append(ins, slices.Clone(other.bytes(theirs.A))), append(outs, other.bytes(theirs.Dst))
+	}
+	n := int(s.B.Len)
+	for i, other := range team {
+		var result []byte
+		switch s.Kind {
+		case schedule.Broadcast:
+			result = outs[s.Peer]
+		case schedule.Scatter:
+			result = ins[s.Peer][i*n:][:n]
+		case schedule.Gather:
+			result = slices.Concat(ins...)
+		case schedule.Reduce, schedule.Allreduce:
+			result = slices.Clone(ins[0])
+			for _, in := range ins[1:] {
+				m.c.Combine(result, result, in)
+			}
+		}
+		if (i == s.Peer || s.Kind != schedule.Gather && s.Kind != schedule.Reduce) && len(result) != len(outs[i]) {
+			return fmt.Errorf("rank %d has room for %d bytes of %d", other.id, len(outs[i]), len(result))
+		}
+		copy(outs[i], result)
+		other.meeting, other.next = false, other.next+1
+		m.runnable = append(m.runnable, other)
 	}
 	return nil
 }

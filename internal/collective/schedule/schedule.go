@@ -43,6 +43,9 @@ func (k Kind) Parted() bool {
 	return k == Gatherv || k == Scatterv || k == Allgatherv || k == Alltoallv || k == ReduceScatterv
 }
 
+// Reduces reports whether k takes an operation.
+func (k Kind) Reduces() bool { return k == Reduce || k == Allreduce || k >= ReduceScatter }
+
 // Shape is what ranks must agree on for their schedules to fit together.
 type Shape struct {
 	Kind Kind
@@ -63,6 +66,10 @@ type Layout struct {
 	Rank, Size int
 	// Hosts gives each rank's host as the lowest rank on it. Nil means unknown.
 	Hosts []int
+	// Shared says that the ranks of this host can take Local steps. Caches then gives each of them,
+	// as they are numbered on the host, its CacheTeam's lowest rank. Nil means unknown.
+	Shared bool
+	Caches []int
 }
 
 // The buffers that a Span can lie in. Rank i's block of a v kind is Parts+i in
@@ -96,11 +103,15 @@ const (
 	Widen                 // Dst = A, as partial results
 	Finish                // Dst = the result of A, the partial results of Count ranks
 	Fold                  // Dst = the result of all ranks' inputs: A is this rank's, and B has a run as long for each rank
+	Local                 // all of a Team run Kind in shared memory, from A to Dst, with Peer as the root and B.Len as Shape.Bytes
 )
 
 // Step is one instruction of a Plan.
 type Step struct {
 	Action    Action
+	Kind      Kind
+	Team      Team
+	Final     bool // a Local reduction takes inputs and gives results, and not partial results
 	Peer      int
 	Count     int
 	Dst, A, B Span
@@ -113,6 +124,7 @@ type Step struct {
 type Plan struct {
 	Steps     []Step
 	Transfers int   // how many sends and receives there are
+	Shared    bool  // some step is Local
 	Scratch   int64 // the length of the Scratch buffer
 }
 

@@ -33,6 +33,9 @@ func placements(size int) [][]int {
 func TestEveryAlgorithmMatchesTheReference(t *testing.T) {
 	for _, kind := range reference.Kinds() {
 		for _, name := range schedule.Algorithms(kind) {
+			if name == "shared" || name == "caches" { // with no shared memory, these would be passed over
+				continue
+			}
 			t.Run(kind.String()+"/"+name, func(t *testing.T) {
 				whole, piped := table(t, fmt.Sprint(kind, " * * ", name)), table(t, fmt.Sprint(kind, " * * ", name))
 				piped.SetSegments(2 * reference.Elem)
@@ -54,6 +57,54 @@ func TestEveryAlgorithmMatchesTheReference(t *testing.T) {
 					}
 				}
 			})
+		}
+	}
+}
+
+func TestHostsAndCachesMatchTheReferenceWithSharedMemory(t *testing.T) {
+	for _, kind := range reference.Kinds() {
+		for _, name := range schedule.Algorithms(kind) {
+			if name != "hosts" && name != "caches" {
+				continue
+			}
+			whole, piped := table(t, fmt.Sprint(kind, " * * ", name)), table(t, fmt.Sprint(kind, " * * ", name))
+			piped.SetSegments(2 * reference.Elem)
+			for _, size := range []int{5, 8, 12, 16} {
+				for _, p := range variants(kind, size) {
+					for i, places := range placements(size) {
+						_, err := runLaidOut(map[bool]*schedule.Table{true: piped, false: whole}[p.Count > 5], reference.New(p), func(rank int) schedule.Layout {
+							if name == "caches" {
+								return schedule.Layout{Rank: rank, Size: size, Hosts: make([]int, size), Shared: true, Caches: places}
+							}
+							return schedule.Layout{Rank: rank, Size: size, Hosts: places, Shared: places[rank] != 4} // one host could not set it up
+						})
+						if err != nil {
+							t.Fatalf("%s in placement %d: %v", name, i, err)
+						}
+					}
+				}
+			}
+		}
+	}
+}
+
+func TestALeaderWorksWithinItsHostWhileItsTransfersAreUnderWay(t *testing.T) {
+	for _, kind := range []schedule.Kind{schedule.Allreduce, schedule.Broadcast, schedule.Allgather, schedule.ReduceScatter} {
+		var plan schedule.Plan
+		table(t, "").Build(&plan, schedule.Layout{Size: 4, Hosts: []int{0, 0, 2, 2}, Shared: true}, schedule.Shape{Kind: kind, Bytes: 8 << 20, Elem: 8}, nil)
+		started, waited, overlapped, all := 0, 0, 0, 0
+		for _, s := range plan.Steps {
+			switch s.Action {
+			case schedule.Send, schedule.Recv:
+				started++
+			case schedule.Wait:
+				waited = s.Count
+			case schedule.Local:
+				all, overlapped = all+1, overlapped+min(started-waited, 1)
+			}
+		}
+		if all == 0 || overlapped < all*9/10 {
+			t.Errorf("%v: %d of %d steps in shared memory overlap a transfer", kind, overlapped, all)
 		}
 	}
 }

@@ -148,7 +148,7 @@ func (b *builder) blocksOf(s subtree, t tree, all Span) Span {
 }
 
 func binomialGather(b builder) {
-	t, all := binomial(&b), Span{Buf: Out}
+	t, all := binomial(&b), b.out
 	if t.parent != nobody {
 		if len(t.children) == 0 {
 			b.send(t.parent, b.in)
@@ -167,7 +167,7 @@ func binomialGather(b builder) {
 }
 
 func binomialScatter(b builder) {
-	t, all := binomial(&b), Span{Buf: In}
+	t, all := binomial(&b), b.in
 	if t.parent != nobody {
 		if len(t.children) == 0 {
 			b.recv(t.parent, b.out)

@@ -174,6 +174,17 @@ func everyReduction(r *rig) {
 	reduceAll(r, all, groups, reals, func(n int) float64 { return float64(n) })
 	reduceAll(r, all, groups, complexes, func(n int) complex64 { return complex(float32(n), 0) })
 	reduceAll(r, all, groups, complexes, func(n int) complex128 { return complex(float64(n), 0) })
+	for t, want := range map[ofi.Datatype][3]uint16{ofi.Float16: {0x3c00, 0x4000, 0x4200}, ofi.BFloat16: {0x3f80, 0x4000, 0x4040}} { // 1 + 2 = 3
+		values := want
+		for i, g := range groups {
+			r.ok(g.Allreduce(ofi.BytesOf(values[i:i+1]), ofi.BytesOf(values[i:i+1]), t, ofi.AtomicSum, ofi.FlagCompletion, 3))
+		}
+		for i, m := range all {
+			r.done(m.tx, 3)
+			equal(r, fmt.Sprint("the sum of ", t), values[i], want[2])
+		}
+		r.refused(groups[0].Allreduce(nil, nil, t, ofi.AtomicBOr, 0, 3), ofi.EOPNOTSUPP)
+	}
 }
 
 // reduceAll combines 6 with 3 and with 0, by each operation that the query admits.
