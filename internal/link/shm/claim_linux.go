@@ -10,7 +10,7 @@ package shm
 const (
 	claimStride = 8 // slots
 	claimBurst  = 32
-	claimBytes  = maxFrame
+	claimBytes  = 16<<10 + 128
 )
 
 type claims struct {

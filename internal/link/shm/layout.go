@@ -21,7 +21,7 @@ const (
 	maxInline = bodySize + 4*lineSize
 	dataSize  = 4 << 20 // of which a writer uses as much as it likes
 	pieceSize = 32 << 10
-	maxFrame  = 16<<10 + 128
+	maxFrame  = 64<<10 + 128
 )
 
 // shared is the layout of the memfd, after the page that mem.Segment keeps. Side
