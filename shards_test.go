@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -200,5 +201,22 @@ func TestMaxPeersBoundsAllShardsTogether(t *testing.T) {
 	check(t, s.down[2].Close())
 	if _, err := late.Connect(t.Context(), s.server.Addr()); err != nil {
 		t.Errorf("once there was room: %v", err)
+	}
+}
+
+func TestPendingAndTimeoutsSeeEveryShard(t *testing.T) {
+	s := newStar(t, weft.Config{}, 3)
+	for i, up := range s.up {
+		check(t, up.Send(t.Context(), weft.Tag(10+i), nil))
+	}
+	defer s.server.StartRecv(weft.Match{Tag: 99}, nil).Cancel()
+	eventually(t, "all are held", func() bool { return len(s.server.Pending().Held) == len(s.up) })
+	if waiting := s.server.Pending().Waiting; len(waiting) != 1 || waiting[0].Tag != 99 {
+		t.Errorf("these wait: %+v", waiting)
+	}
+	brief, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+	defer cancel()
+	if _, err := s.down[0].Recv(brief, 12, nil); err == nil || !strings.Contains(err.Error(), "held: tag 12 ") {
+		t.Errorf("a receive from the wrong peer: %v", err)
 	}
 }

@@ -347,7 +347,12 @@ func (e *Endpoint) startOp(a *Async, op *engine.Op) {
 // oneTransfer is an Async whose work is one Op.
 type oneTransfer Async
 
-func (t *oneTransfer) cancel(err error) { t.op.Cancel(t.endpoint.explain(t.op, err)) }
+func (t *oneTransfer) cancel(err error) {
+	err = t.endpoint.explain(t.op, err)
+	if t.op != nil {
+		t.op.Cancel(err)
+	}
+}
 
 func (t *oneTransfer) progress() int64 {
 	if t.op.Kind == Recv {

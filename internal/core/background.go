@@ -54,7 +54,7 @@ func (s *shard) serve() (armed bool) {
 	var never progress.Waiter
 	for !armed && s.Duty.Holds(progress.Background) && !s.Closed() {
 		_ = s.spin(context.Background(), progress.Background, &never) // that context never ends
-		armed = s.Duty.Holds(progress.Background) && s.Arm()
+		armed = s.Duty.Holds(progress.Background) && s.arm()
 	}
 	s.Duty.Release(progress.Background)
 	return armed

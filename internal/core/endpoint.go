@@ -80,7 +80,7 @@ func Open(cfg Config) (*Endpoint, error) {
 	}
 	e := d.newEndpoint(d.shard, 0)
 	sp := newSpread(e, cfg.OneShard || d.hooks.Engine() != nil) // a hook wraps each Op's Sink, as a wildcard does
-	sp.config = engine.Config{Budget: cfg.Budget, PeerBudget: cfg.PeerBudget, Tenancy: sp.hold}
+	sp.config = engine.Config{Budget: cfg.Budget, PeerBudget: cfg.PeerBudget, Tenancy: sp.hold, Unlocked: true}
 	opened := make(chan struct{})
 	defer close(opened)
 	e.port, err = openPort(cfg.Connect, func(a arrival) {
@@ -286,6 +286,7 @@ func (e *Endpoint) stop() (late error) {
 	} else if u := e.engine.Undelivered(); u.Sends > 0 {
 		late = fault.Errorf(fault.PeerLost, "%d completed sends to %d peers may not have arrived; the first is %q: %v", u.Sends, u.Peers, u.Name, u.Err)
 	}
+	e.shard.pollUntil(func() bool { return !e.shard.Suspended() })
 	e.stopped = true
 	e.engine.Abort()
 	e.shard.RunTasks() // a batch may be between two steps, and nobody polls again

@@ -107,9 +107,7 @@ func (r *Request) cancelParts(err error) {
 	for _, place := range slices.Backward(r.parts.of) {
 		s := place.endpoint.shard
 		s.Lock()
-		if place.index < len(place.ops) { // or its results have been taken
-			place.ops[place.index].Cancel(err)
-		}
+		place.cancelOp(place.index, err)
 		s.Unlock()
 	}
 	for _, part := range r.parts.all {

@@ -1,9 +1,12 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -37,6 +40,17 @@ var kindNames = map[Kind]string{Send: "send", Recv: "recv", Read: "read", Write:
 
 // Pending lists what waits on an endpoint that came from Open, and what it holds.
 func (e *Endpoint) Pending() (l PendingLists) {
+	l.Rank = -1
+	for _, member := range e.shards() {
+		member.addPending(&l)
+	}
+	oldestFirst := func(a, b Pending) int { return cmp.Compare(b.Age, a.Age) }
+	slices.SortStableFunc(l.Held, oldestFirst)
+	return l
+}
+
+// addPending adds what one shard has. It takes the lock.
+func (e *Endpoint) addPending(l *PendingLists) {
 	e.shard.Lock()
 	defer e.shard.Unlock()
 	now, ranks := time.Since(clock.start), map[*engine.Peer]int{nil: -1}
@@ -50,7 +64,6 @@ func (e *Endpoint) Pending() (l PendingLists) {
 		}
 		return it
 	}
-	l.Rank = -1
 	if d := e.ranks.directory; d != nil {
 		l.Rank = d.Rank(e.node.ID())
 		for _, call := range e.ranks.groups.Waiting() {
@@ -67,29 +80,34 @@ func (e *Endpoint) Pending() (l PendingLists) {
 		}
 		l.Waiting = append(l.Waiting, it)
 	}
-	for _, op := range append(e.queue.Posted(), e.engine.Pending()...) {
+	add := func(op *engine.Op, reason string) {
 		if op.Space != wire.Tagged || kindNames[op.Kind] == "" {
-			continue
+			return
 		}
 		if len(l.Waiting) >= maxPending {
 			l.Incomplete = true
-			break
+			return
 		}
 		it := item(kindNames[op.Kind], op.Peer, op.Since())
 		if op.Flags&engine.Peek != 0 {
 			it.Op = "probe"
 		}
-		it.Tag, it.Ignore, it.Len, it.Reason = op.Tag, op.Ignore, max(op.Len, op.Buffer.Len()), op.Obstacle()
+		it.Tag, it.Ignore, it.Len, it.Reason = op.Tag, op.Ignore, max(op.Len, op.Buffer.Len()), reason
 		l.Waiting = append(l.Waiting, it)
 	}
-	held, more := e.queue.Unexpected(wire.Tagged, nil, maxPending)
+	if e == e.spread.first {
+		e.queue.EachListed(func(op *engine.Op) { add(op, engine.NoMatch) })
+	}
+	for _, op := range append(e.queue.Posted(), e.engine.Pending()...) {
+		add(op, op.Obstacle())
+	}
+	held, more := e.queue.Unexpected(wire.Tagged, nil, maxPending-len(l.Held))
 	for _, m := range held {
 		it := item("message", m.From, m.Since())
 		it.Tag, it.Len, it.Reason = m.Tag, m.Len, "no receive has asked for it"
 		l.Held = append(l.Held, it)
 	}
 	l.Incomplete = l.Incomplete || more
-	return l
 }
 
 // rankOf returns p's rank in the endpoint's latest job, or -1.
@@ -104,16 +122,43 @@ func (e *Endpoint) rankOf(p *engine.Peer) int {
 	return -1
 }
 
-// explain adds to the error of a deadline what op was waiting for.
+// explain adds to the error of a deadline what op was waiting for. It may release the lock, and
+// op may then have ended.
 func (e *Endpoint) explain(op *engine.Op, err error) error {
 	if op.Kind != Recv || !explains(op, err) {
 		return explainSent(op, err)
 	}
-	err = fmt.Errorf("%w: %s, for tag %d (%#[3]x)", err, op.Obstacle(), op.Tag)
-	if near := e.queue.NearMisses(op); near != "" {
+	from, tag, ignore := op.Wanted()
+	err = fmt.Errorf("%w: %s, for tag %d (%#[3]x)", err, op.Obstacle(), tag)
+	if !op.Unmatched() {
+		return err
+	}
+	if near := e.nearMisses(from, tag, ignore); near != "" {
 		err = fmt.Errorf("%w; the nearest of those held: %s", err, near)
 	}
 	return err
+}
+
+const maxNear = 3
+
+// nearMisses describes the held messages that a receive comes closest to accepting. It may release the lock.
+func (e *Endpoint) nearMisses(from *engine.Peer, tag, ignore uint64) string {
+	near := e.queue.NearMisses(nil, from, tag, ignore)
+	for _, other := range e.shards() {
+		if other != e && other.queue.Oldest() != 0 {
+			e.shard.Unlock()
+			other.shard.Lock()
+			near = other.queue.NearMisses(near, from, tag, ignore)
+			other.shard.Unlock()
+			e.shard.Lock()
+		}
+	}
+	slices.SortStableFunc(near, func(a, b engine.NearMiss) int { return cmp.Compare(a.Distance, b.Distance) })
+	var texts []string
+	for _, m := range near[:min(len(near), maxNear)] {
+		texts = append(texts, fmt.Sprintf("tag %d (%#[1]x) of %d bytes from %q", m.Tag, m.Len, m.From))
+	}
+	return strings.Join(texts, ", ")
 }
 
 // explainSent is explain for any operation but a receive.

@@ -226,10 +226,20 @@ func (r *Request) await(ctx context.Context) error {
 // It may release the lock.
 func (r *Request) cancel(err error) {
 	for i := len(r.ops) - 1; i >= 0; i-- {
-		r.ops[i].Cancel(r.endpoint.explain(r.ops[i], err))
+		r.cancelOp(i, err)
 	}
 	if r.pending > 0 {
 		r.endpoint.shard.pollUntil(func() bool { return r.pending == 0 })
+	}
+}
+
+// cancelOp may release the lock. Meanwhile the request's results may be taken.
+func (r *Request) cancelOp(i int, err error) {
+	if i < len(r.ops) {
+		err = r.endpoint.explain(r.ops[i], err)
+	}
+	if i < len(r.ops) {
+		r.ops[i].Cancel(err)
 	}
 }
 

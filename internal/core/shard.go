@@ -32,6 +32,8 @@ type shard struct {
 	progress.Poller
 	siblings
 
+	releasable bool // the holder of the lock is in a round in which it may release it
+
 	gather    progress.Gather
 	gathering bool // a caller has yielded, and will then flush and poll
 	joined    int  // the callers that have left their flush to another
@@ -105,6 +107,39 @@ func (s *shard) watch(source progress.Source) (*progress.Handle, error) {
 
 // Watch implements engine.Driver.
 func (s *shard) Watch(session *engine.Session) (engine.Watcher, error) { return s.watch(session) }
+
+// MayRelease implements engine.Releaser.
+func (s *shard) MayRelease() bool { return s.releasable }
+
+// Release implements engine.Releaser.
+func (s *shard) Release() {
+	s.releasable = false
+	s.Suspend(true)
+	s.unlock()
+}
+
+// Retake implements engine.Releaser.
+func (s *shard) Retake() {
+	s.lock()
+	s.Suspend(false)
+	s.releasable = true
+}
+
+// arm is Arm for a caller that lets the lock be released meanwhile, since Arm may find work.
+func (s *shard) arm() bool {
+	s.releasable = true
+	armed := s.Arm()
+	s.releasable = false
+	return armed
+}
+
+// round is Round for such a caller.
+func (s *shard) round() bool {
+	s.releasable = true
+	moved := s.Round()
+	s.releasable = false
+	return moved
+}
 
 // addExternal changes the number of those who wait outside Weft.
 func (s *shard) addExternal(delta int) {

@@ -79,7 +79,7 @@ func (s *shard) lockUnattended() bool {
 	if !s.mu.TryLock() {
 		return false
 	}
-	if s.Duty.State() != progress.Idle || s.Closed() {
+	if s.Duty.State() != progress.Idle || s.Suspended() || s.Closed() {
 		s.unlock()
 		return false
 	}
@@ -87,13 +87,13 @@ func (s *shard) lockUnattended() bool {
 }
 
 func (s *shard) roundForSibling() bool {
-	moved := s.Round()
+	moved := s.round()
 	s.unmoved += s.Cost()
 	if moved {
 		s.unmoved = 0
 	} else if s.unmoved > coolAfter {
 		s.unmoved = 0
-		s.Arm()
+		s.arm()
 	}
 	s.Cover()
 	return moved
@@ -108,7 +108,7 @@ func (s *shard) armSiblings() {
 	s.Unlock()
 	for i, e := range all {
 		if hot&(1<<i) != 0 && e.shard.lockUnattended() {
-			if !e.shard.Arm() {
+			if !e.shard.arm() {
 				e.shard.Kick()
 			}
 			e.shard.Unlock()

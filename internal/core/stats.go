@@ -114,6 +114,7 @@ func (p *Peer) Stats() PeerStats {
 func (p *Peer) stats() PeerStats {
 	c, health := p.inner.Counts(), link.Health{}
 	if p.conn != nil {
+		p.inner.AwaitPiece()
 		health = p.conn.Health()
 	}
 	detours := p.inner.Detours()

@@ -17,7 +17,7 @@ func (s *shard) wait(ctx context.Context, w *progress.Waiter) (err error) {
 		if !s.gathering && s.Duty.Take(progress.Caller) {
 			err = s.spin(ctx, progress.Caller, w)
 			// A caller that has been woken inherits the duty, so nothing needs arming for it.
-			asleep := !w.Done() && err == nil && (!s.Duty.Holds(progress.Caller) || s.Arm())
+			asleep := !w.Done() && err == nil && (!s.Duty.Holds(progress.Caller) || s.arm())
 			s.Duty.Release(progress.Caller)
 			if !asleep || w.Done() {
 				continue
@@ -25,7 +25,7 @@ func (s *shard) wait(ctx context.Context, w *progress.Waiter) (err error) {
 		}
 		err = s.park(ctx, w)
 	}
-	if s.shared && (!s.Spin.BackingOff() || s.Duty.State() != progress.Idle || !s.Arm()) {
+	if s.shared && (!s.Spin.BackingOff() || s.Duty.State() != progress.Idle || !s.arm()) {
 		s.Leave()
 	}
 	if !w.Done() { // which that last Arm may have changed
@@ -39,9 +39,12 @@ func (s *shard) wait(ctx context.Context, w *progress.Waiter) (err error) {
 // has moved for a while.
 func (s *shard) spin(ctx context.Context, who progress.State, w *progress.Waiter) error {
 	for spinner := s.Spin.Begin(); ; {
-		moved := s.Round()
+		moved := s.round()
 		if s.spreadOut {
 			moved = s.attendSiblings(w) || moved
+		}
+		if s.Suspended() { // that poller may need this processor
+			s.stepAside()
 		}
 		if s.contenders.Load() > 0 && !w.Done() {
 			s.admit()
@@ -170,7 +173,7 @@ func (s *shard) park(ctx context.Context, w *progress.Waiter) (err error) {
 // poll makes one round for a caller that does not wait, and reports whether
 // anything moved. It may release the lock.
 func (s *shard) poll() bool {
-	moved := s.Round()
+	moved := s.round()
 	if s.spreadOut {
 		moved = s.help() || moved
 	}

@@ -273,9 +273,11 @@ func (s *Session) evict() {
 
 // drain takes in what has arrived, without waiting for the Driver to poll.
 func (s *Session) drain() {
+	s.draining = true
 	for i := 0; i < 1<<16 && s.Poll(true); i++ {
 		continue
 	}
+	s.draining = false
 	s.reschedule()
 }
 
@@ -380,6 +382,10 @@ func (s *Session) end(cause error) {
 	if s.state == closed {
 		return
 	}
+	if s.absent() { // its poller is inside the link
+		s.absence.failure = cmp.Or(cause, fault.Closed)
+		return
+	}
 	e, p, err := s.engine, s.peer, lost(cause)
 	s.state = closed
 	s.attached.leave()
@@ -404,7 +410,7 @@ func (s *Session) end(cause error) {
 	s.watcher.Forget()
 	s.conn.Close()
 	s.conn, s.direct, s.sharer, s.gateway, s.watcher, s.backlog = nil, nil, nil, nil, nil, nil
-	s.leases, s.streams, s.copies = nil, nil, nil
+	s.leases, s.streams, s.copies, s.absence = nil, nil, nil, nil
 	switch {
 	case p != nil:
 		p.last = nil

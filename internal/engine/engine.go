@@ -67,6 +67,8 @@ type Config struct {
 	EagerLimit int
 	// MaxPeers bounds the other endpoints that are connected at once. Zero is no bound.
 	MaxPeers int
+	// Unlocked says that the Driver is a Releaser, and that Peer.Drain is never called.
+	Unlocked bool
 	// Revive lets a lost Peer connect again, to whoever then has its address.
 	Revive bool
 	// Denied are the rights that peers lack here, whatever a region grants.
@@ -139,6 +141,7 @@ type Engine struct {
 	queue      *Queue
 	regions    *Regions
 	driver     Driver
+	releaser   Releaser // the Driver, if Config.Unlocked is set
 	owner      Owner
 	hook       Hook
 	consumer   Consumer
@@ -188,6 +191,9 @@ func New(cfg Config) *Engine {
 		sessions: make(map[identity]*Session), instances: make(map[link.ID]int), maxPeers: cfg.MaxPeers,
 	}
 	c.engines.Store(&[]*Engine{e})
+	if cfg.Unlocked {
+		e.releaser = cfg.Driver.(Releaser)
+	}
 	return e
 }
 

@@ -9,16 +9,16 @@ import (
 
 // streamFile has the kernel send the next piece of op straight from its file, and reports
 // whether that was tried. A grant never goes so: the kernel would read its pages after it was revoked.
-func (s *Session) streamFile(op *Op) (taken int, tried bool, err error) {
+func streamFile(conn link.Conn, op *Op) (taken int, tried bool, err error) {
 	file, ok := op.Buffer.Indirect.(*mem.FileView)
 	if !ok || op.Kind == Send || op.Kind == RemoteRead && op.Region.isGrant() {
 		return 0, false, nil
 	}
-	conn, ok := s.conn.(link.FileStreamer)
+	files, ok := conn.(link.FileStreamer)
 	if !ok {
 		return 0, false, nil
 	}
-	taken, err = conn.StreamFile(op.transfer, mem.FileSpan{File: file.File, Off: file.Off + op.off, Size: op.end - op.off})
+	taken, err = files.StreamFile(op.transfer, mem.FileSpan{File: file.File, Off: file.Off + op.off, Size: op.end - op.off})
 	if errors.Is(err, errors.ErrUnsupported) && !errors.Is(err, mem.ErrFile) {
 		return 0, false, nil
 	}

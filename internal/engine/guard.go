@@ -33,15 +33,6 @@ func (s *Session) stage(op *Op) {
 	}
 }
 
-// streamRegion is Conn.Stream for the bytes of a peer's read.
-func (s *Session) streamRegion(op *Op, window []byte) (n int, err error) {
-	if s.traits.Guarded {
-		err = mem.Guard(func() { n = s.conn.Stream(op.transfer, window) })
-		return n, err
-	}
-	return s.conn.Stream(op.transfer, window), nil
-}
-
 func (op *Op) isStaged() bool { return op.staged != nil && op.Buffer.Indirect == mem.Memory(op.staged) }
 
 // unstage gives back the staging buffer whose bytes the link has all taken. Otherwise each

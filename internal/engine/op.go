@@ -204,7 +204,12 @@ func (op *Op) SetVector(parts [][]byte) {
 }
 
 // Cancellable reports whether Cancel would end op.
-func (op *Op) Cancellable() bool { return op.state != idle && op.state != draining }
+func (op *Op) Cancellable() bool {
+	if r, ok := op.Sink.(*wildcard); ok {
+		return !r.ended.Load()
+	}
+	return op.state != idle && op.state != draining
+}
 
 // Moved returns how many bytes of a send or an access in flight have left or arrived.
 func (op *Op) Moved() int64 {

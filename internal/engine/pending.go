@@ -1,10 +1,7 @@
 package engine
 
 import (
-	"fmt"
 	"math/bits"
-	"slices"
-	"strings"
 	"sync/atomic"
 
 	"github.com/weft/weft/internal/wire"
@@ -32,9 +29,13 @@ func (q *Queue) Unexpected(space wire.Space, from *Peer, limit int) (list []*Mes
 
 // Obstacle says what an Op that is under way is waiting for.
 func (op *Op) Obstacle() string {
+	if op.Unmatched() {
+		return NoMatch
+	}
+	if op.Kind == Recv { // another shard may have it
+		return onTheirWay
+	}
 	switch p := op.Peer; {
-	case op.state == posted:
-		return "no matching message has come"
 	case op.state == queued && p.session == nil:
 		return "the peer is not connected yet"
 	case op.state == queued && p.session.peerThrottles:
@@ -46,32 +47,43 @@ func (op *Op) Obstacle() string {
 	case op.state == awaiting:
 		return "the peer has not answered"
 	}
-	return "its bytes are on their way"
+	return onTheirWay
 }
 
+// The obstacles of a receive.
 const (
-	// nearSearch is how many unexpected messages NearMisses looks at.
-	nearSearch = 256
-	maxNear    = 3
+	NoMatch    = "no matching message has come"
+	onTheirWay = "its bytes are on their way"
 )
 
-// NearMisses describes the unexpected messages that a waiting receive comes closest to
-// accepting: one with its tag from another peer, and its own peer's with the likest tags.
-func (q *Queue) NearMisses(op *Op) string {
-	if op.state != posted {
-		return ""
+// nearSearch is how many unexpected messages NearMisses looks at.
+const nearSearch = 256
+
+// NearMiss describes a message that a receive does not accept.
+type NearMiss struct {
+	Distance uint64 // 0 if only its sender is wrong
+	Tag      uint64
+	Len      int64
+	From     string
+}
+
+// NearMisses appends the tagged messages that such a receive comes close to accepting: one with
+// its tag from another peer, and its own peer's. from may be another shard's.
+func (q *Queue) NearMisses(near []NearMiss, from *Peer, tag, ignore uint64) []NearMiss {
+	if m := q.Peek(wire.Tagged, nil, tag, ignore); m != nil {
+		near = append(near, NearMiss{0, m.Tag, m.Len, m.From.Name})
 	}
-	near, _ := q.Unexpected(op.Space, op.Peer, nearSearch)
-	unlikeness := func(m *Message) uint64 {
-		return min(uint64(bits.OnesCount64((m.Tag^op.Tag)&^op.Ignore)), m.Tag-op.Tag, op.Tag-m.Tag)
+	own, _ := q.Unexpected(wire.Tagged, from, nearSearch)
+	for _, m := range own {
+		near = append(near, NearMiss{min(uint64(bits.OnesCount64((m.Tag^tag)&^ignore)), m.Tag-tag, tag-m.Tag), m.Tag, m.Len, m.From.Name})
 	}
-	slices.SortStableFunc(near, func(a, b *Message) int { return int(unlikeness(a)) - int(unlikeness(b)) })
-	if m := q.Peek(op.Space, nil, op.Tag, op.Ignore); m != nil {
-		near = slices.Insert(near, 0, m)
+	return near
+}
+
+// Unmatched reports whether a receive still waits for a message.
+func (op *Op) Unmatched() bool {
+	if r, ok := op.Sink.(*wildcard); ok {
+		return r.isListed()
 	}
-	var texts []string
-	for _, m := range near[:min(len(near), maxNear)] {
-		texts = append(texts, fmt.Sprintf("tag %d (%#[1]x) of %d bytes from %q", m.Tag, m.Len, m.From.Name))
-	}
-	return strings.Join(texts, ", ")
+	return op.state == posted
 }

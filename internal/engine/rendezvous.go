@@ -22,6 +22,9 @@ import (
 // round trip no longer matters.
 const maxSpeculative = 1 << 20
 
+// maxWithRTS is the longest message that goes in one write with its RTS, and so under the lock.
+const maxWithRTS = 128 << 10
+
 var errWithdrawn = fmt.Errorf("%w: the sender withdrew the message", fault.Canceled)
 
 func (s *Session) sendRTS(op *Op) bool {
@@ -48,8 +51,10 @@ func (s *Session) sendRTS(op *Op) bool {
 	a.Put(frame)
 	s.conn.Commit()
 	op.Extend().offered = len(a.RKey) > 0
-	if speculative { // in one write with its RTS
+	if speculative {
 		op.transfer, op.end = wire.Transfer(wire.OfSpeculative, s.sent+1), op.Len
+	}
+	if speculative && (op.Len <= maxWithRTS || s.engine.releaser == nil) {
 		op.off = int64(s.conn.Stream(op.transfer, op.Buffer.Bytes))
 	}
 	s.issue(op, wire.Overhead)
@@ -129,7 +134,14 @@ func (s *Session) pull(op *Op) int64 {
 	if op.Kind == Recv {
 		rkey = op.message.bytes
 	}
-	n, stop := s.direct.Copy(link.Copy{Local: op.Buffer, Off: op.off, End: op.end, RKey: rkey, Done: op.whenCopied()})
+	direct, rest := s.direct, link.Copy{Local: op.Buffer, Off: op.off, End: op.end, RKey: rkey, Done: op.whenCopied()}
+	if !s.copiesAside() {
+		s.leave(op, op.end-op.off)
+	}
+	n, stop := direct.Copy(rest)
+	if !s.rejoin() {
+		return n
+	}
 	if stop == nil {
 		s.pulled(op, n)
 		return n

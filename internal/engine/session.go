@@ -21,6 +21,7 @@ type Session struct {
 	state       sessionState
 	quiet       bool // the Driver need not hear of writes
 	polling     bool
+	draining    bool // that Poll is not the Driver's
 	unflushed   bool
 	full        bool // the link refused a write
 	retry       bool // the queue may move, for a reason other than a frame
@@ -37,6 +38,7 @@ type Session struct {
 	received, ackDue uint64       // the peer's
 	credits
 	*stalls
+	absence *absence // nil until the lock is first released for it
 
 	backlog []byte // control frames that found no room, each after its length
 	owed    int    // how much of the backlog the peer's frames caused
@@ -130,7 +132,7 @@ func (s *Session) notifyDriver() {
 // Flush sends what was written. The Driver may call it from Watcher.Wrote, in the middle
 // of the engine's work, so it completes nothing. Nor does Arm.
 func (s *Session) Flush() {
-	if !s.unflushed || s.state == closed {
+	if !s.unflushed || s.state == closed || s.absent() {
 		return
 	}
 	if s.grantDue {
@@ -149,12 +151,18 @@ func (s *Session) Poll(ready bool) bool {
 	s.polling = true
 	kept := len(s.backlog)
 	moved, err := s.conn.Poll(s, ready)
+	if s.absence != nil {
+		s.rejoin() // the last Landing may have got nothing
+	}
 	if err == nil && (s.ackDue != 0 || s.full || s.retry || s.state != open || s.unsent.head != nil || s.closing != nil || s.streams != nil || s.copies != nil || s.peer.waiting != nil) {
 		s.owed += len(s.backlog) - kept
 		if s.owed > maxOwed {
 			err = violation("it asks without reading the answers")
 		}
 		moved = s.pump() || moved
+	}
+	if s.absence != nil && err == nil {
+		err = s.afterAbsence()
 	}
 	if err != nil {
 		s.end(err)
@@ -187,10 +195,7 @@ func (s *Session) pump() (moved bool) {
 	if s.lead >= quantum && !s.full {
 		moved = s.advance(&s.streams) || moved
 	}
-	// A request must not pass a Withdraw, which makes room for it at the peer.
-	if (s.state == open || s.state == closing) && s.peer.waiting != nil && len(s.backlog) == 0 {
-		moved = s.startQueued() || moved
-	}
+	moved = s.sendQueued() || moved
 	if s.state == closing && s.peer.waiting == nil {
 		s.abandon(s.peer.err) // no answer follows a Goodbye
 		s.excuseNext(0)
@@ -199,6 +204,11 @@ func (s *Session) pump() (moved bool) {
 	}
 	moved = s.advance(&s.copies) || moved
 	return !s.full && s.advance(&s.streams) || moved
+}
+
+func (s *Session) sendQueued() bool {
+	// A request must not pass a Withdraw, which makes room for it at the peer.
+	return (s.state == open || s.state == closing) && s.peer.waiting != nil && len(s.backlog) == 0 && s.startQueued()
 }
 
 func (s *Session) acknowledge() {
@@ -214,7 +224,7 @@ func (s *Session) Arm() link.Wait {
 		return link.Wait{After: link.Forever}
 	}
 	s.Flush()
-	if s.copies != nil || s.retry || !s.full && s.streams != nil {
+	if s.absent() || s.copies != nil || s.retry || !s.full && s.streams != nil {
 		return link.Wait{}
 	}
 	wait := s.conn.Arm(s.full) // which may itself send

@@ -67,6 +67,7 @@ func (s *Session) noteFetched() {
 	if !s.traits.Striped || s.state == closed {
 		return
 	}
+	s.awaitPiece()
 	if fetched := s.conn.Health().Fetched; fetched != s.fetched {
 		s.fetched, s.silence = fetched, 0
 	}

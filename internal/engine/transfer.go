@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"github.com/weft/weft/internal/link"
 	"github.com/weft/weft/internal/mem"
 	"github.com/weft/weft/internal/wire"
 )
@@ -66,17 +67,11 @@ func (s *Session) advance(set **flowSet) (moved bool) {
 
 // stream hands the link one piece of op. It returns 0 if the link is full.
 func (s *Session) stream(op *Op) int64 {
-	var window []byte
-	taken, sent, err := s.streamFile(op)
-	if !sent {
-		window, err = op.Buffer.Source(op.off, op.end-op.off)
-	}
-	switch {
-	case sent || err != nil:
-	case op.Kind == RemoteRead:
-		taken, err = s.streamRegion(op, window)
-	default:
-		taken = s.conn.Stream(op.transfer, window)
+	taken, err := s.streamPiece(s.leave(op, op.end-op.off), op)
+	inFlight := s.rejoin()
+	s.unflushed = s.unflushed || taken > 0
+	if !inFlight {
+		return 1
 	}
 	if err != nil {
 		if op.Kind == RemoteRead {
@@ -91,10 +86,6 @@ func (s *Session) stream(op *Op) int64 {
 		s.full = true
 		return 0
 	}
-	if taken == len(window) {
-		op.unstage()
-	}
-	s.unflushed = true
 	op.off += n
 	if op.off == op.end {
 		if op.Kind == RemoteRead {
@@ -107,6 +98,25 @@ func (s *Session) stream(op *Op) int64 {
 	return n
 }
 
+// streamPiece is the part of stream that needs no lock.
+func (s *Session) streamPiece(conn link.Conn, op *Op) (taken int, err error) {
+	if taken, sent, err := streamFile(conn, op); sent {
+		return taken, err
+	}
+	window, err := op.Buffer.Source(op.off, op.end-op.off)
+	switch {
+	case err != nil:
+	case op.Kind == RemoteRead && s.traits.Guarded:
+		err = mem.Guard(func() { taken = conn.Stream(op.transfer, window) })
+	default:
+		taken = conn.Stream(op.transfer, window)
+	}
+	if taken == len(window) {
+		op.unstage()
+	}
+	return taken, err
+}
+
 // expect makes op the place where a transfer's bytes land.
 func (s *Session) expect(op *Op, transfer uint64) {
 	op.state, op.transfer = landing, transfer
@@ -116,6 +126,7 @@ func (s *Session) expect(op *Op, transfer uint64) {
 
 // Landing implements link.Receiver.
 func (s *Session) Landing(id uint64, n int) ([]byte, error) {
+	s.rejoin() // the last one may have got nothing
 	s.progressed()
 	op := s.landing
 	if op == nil || op.transfer != id {
@@ -128,22 +139,30 @@ func (s *Session) Landing(id uint64, n int) ([]byte, error) {
 	if int64(n) > op.end-op.off {
 		return nil, violation("it sent %d bytes of a transfer that has %d left", n, op.end-op.off)
 	}
+	s.leave(op, int64(n))
 	window, err := op.Buffer.Sink(op.off, int64(n))
-	if err != nil {
-		s.landed(op, err)
-		return nil, nil
+	if err == nil {
+		return window, nil
 	}
-	return window, nil
+	if s.rejoin() {
+		s.landed(op, err)
+	}
+	return nil, nil
 }
 
 // Landed implements link.Receiver.
 func (s *Session) Landed(n int) {
 	op := s.landing
+	if n > 0 {
+		op.Buffer.Filled(n)
+	}
+	if !s.rejoin() {
+		return
+	}
 	if n == 0 {
 		s.landed(op, mem.ErrFault)
 		return
 	}
-	op.Buffer.Filled(n)
 	op.off += int64(n)
 	if op.off == op.end {
 		s.landed(op, nil)

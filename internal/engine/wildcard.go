@@ -45,6 +45,7 @@ type wildcard struct {
 	next   *wildcard // among the spare ones
 	op     *Op
 	sink   Sink
+	tag    uint64
 	home   *Queue
 	ended  atomic.Bool
 
@@ -171,6 +172,7 @@ func (q *Queue) wrap(op *Op) *wildcard {
 	}
 	q.spare, r.next = r.next, nil
 	r.op, r.sink, r.cancelled, op.Sink = op, op.Sink, nil, r
+	r.tag = op.Tag
 	r.ended.Store(false)
 	q.wildcards.out.Add(1)
 	return r
@@ -329,6 +331,22 @@ func (r *wildcard) Arrive() {
 	op.Sink.Complete(op)
 }
 
+func (r *wildcard) isListed() bool {
+	w := r.home.wildcards
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return r.listedAt != 0
+}
+
+// Wanted returns what a receive from anyone asks for, or else its own fields. Unlike those, it
+// may be read while another shard has the receive.
+func (op *Op) Wanted() (from *Peer, tag, ignore uint64) {
+	if r, ok := op.Sink.(*wildcard); ok {
+		return nil, r.tag, op.Ignore
+	}
+	return op.Peer, op.Tag, op.Ignore
+}
+
 // cancel runs under the lock of the shard that posted the receive. If another has taken it,
 // it ends a little later.
 func (r *wildcard) cancel(err error) {
@@ -377,7 +395,7 @@ func (q *Queue) closeList(err error) {
 	}
 }
 
-// EachListed calls f for each listed receive. f may only look at it.
+// EachListed calls f for each listed receive, which waits for a match. f may only read its fields.
 func (q *Queue) EachListed(f func(*Op)) {
 	if w := q.wildcards; w != nil {
 		w.mu.Lock()

@@ -22,7 +22,7 @@ type closingWindow struct {
 // is the size of the frame to carry it, or 0. An adapter's window is dear, so it is
 // opened only if that frame has room.
 func (s *Session) expose(op *Op, header int) (rkey []byte) {
-	if header == 0 || !s.traits.RDMA || s.conn.Reserve(header+link.MaxRKey) != nil {
+	if !s.absent() && (header == 0 || !s.traits.RDMA || s.conn.Reserve(header+link.MaxRKey) != nil) {
 		rkey, op.Extend().window = s.direct.Expose(s.engine.rkey[:0], op.Buffer, link.Terms{})
 	}
 	return rkey
@@ -38,7 +38,11 @@ func (op *Op) takeWindow() (w link.Window) {
 // closeWindow closes w, which may be nil, and reports whether that is done. If not, it
 // later completes op, unless that is nil, with op.Err.
 func (s *Session) closeWindow(w link.Window, abrupt bool, op *Op) bool {
-	if w == nil || w.Close(abrupt) {
+	if w == nil {
+		return true
+	}
+	s.awaitPiece()
+	if w.Close(abrupt) {
 		return true
 	}
 	if op != nil {
@@ -72,6 +76,7 @@ func (s *Session) closeWindows(last bool) (moved bool) {
 
 // hurry completes a releasing op at once, if an abrupt close allows it.
 func (s *Session) hurry(op *Op) {
+	s.awaitPiece()
 	for c := s.closing; c != nil; c = c.next {
 		if c.op == op && c.window.Close(true) {
 			c.window, c.op = nil, nil

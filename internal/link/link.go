@@ -98,6 +98,9 @@ type Traits struct {
 	// Resets says that bytes which come after this process has exited make its kernel
 	// throw away those that were handed off and have not arrived, as TCP does.
 	Resets bool
+	// Unlocked says that the link, once started, shares nothing with other links but under a
+	// lock of its own, and calls Landing or Landed next after a Landing, or else ends its Poll.
+	Unlocked bool
 	// RDMA says that the link is Direct by an adapter, which copies in both directions
 	// while the caller goes on, and survives memory that faults.
 	RDMA bool

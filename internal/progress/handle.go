@@ -50,10 +50,10 @@ const (
 
 // How many sources are polled directly. An empty poll of a socket costs as much
 // as asking epoll about all of them; an armed memory link costs its peer a system
-// call for each message.
+// call for each message, and an idle one is armed after coolAfter.
 const (
 	maxHotSockets = 2
-	MaxHot        = 64
+	MaxHot        = 512
 	socketWeight  = 32
 )
 
@@ -130,7 +130,10 @@ func (h *Handle) unheat() {
 	}
 	p := h.poller
 	h.hot = false
-	i := slices.Index(p.hot, h)
+	i := len(p.hot) - 1 // Arm takes the last first
+	for p.hot[i] != h {
+		i--
+	}
 	p.hot = slices.Delete(p.hot, i, i+1)
 	if len(p.hot) == 0 {
 		p.showHeat()

@@ -41,7 +41,7 @@ func (p *Poller) readMail() bool {
 // ServeMail runs the mail and the tasks that it leaves, and polls no source.
 // Connections are set up in this way even under manual progress.
 func (p *Poller) ServeMail() {
-	if p.signal.Load() {
+	if p.signal.Load() && !p.suspended {
 		p.readMail()
 		p.RunTasks()
 	}

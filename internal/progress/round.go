@@ -19,6 +19,9 @@ const coolAfter = time.Millisecond
 // Round polls once, and reports whether anything moved.
 func (p *Poller) Round() (moved bool) {
 	p.rounds++
+	if p.suspended {
+		return false
+	}
 	if len(p.dirty) > 0 {
 		p.Flush()
 	}
@@ -36,6 +39,13 @@ func (p *Poller) Round() (moved bool) {
 	}
 	return moved
 }
+
+// Suspend says whether the caller of Round has released the lock inside it. Until it is back,
+// other rounds do nothing.
+func (p *Poller) Suspend(suspended bool) { p.suspended = suspended }
+
+// Suspended returns what Suspend last said.
+func (p *Poller) Suspended() bool { return p.suspended }
 
 // Cost returns that of an empty round, in empty polls of a memory link. With no
 // hot source, every round sweeps.
@@ -118,6 +128,9 @@ func (p *Poller) cool() {
 
 // Arm arms every source, and reports whether it is safe to sleep.
 func (p *Poller) Arm() bool {
+	if p.suspended {
+		return false
+	}
 	p.Flush()
 	for i := len(p.hot) - 1; i >= 0; i-- {
 		p.hot[i].arm()

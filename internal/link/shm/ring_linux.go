@@ -42,7 +42,7 @@ const (
 )
 
 func (c *conn) Start(func()) link.Traits {
-	return link.Traits{Path: "shm", Fd: c.fd, MaxFrame: maxFrame, Memory: true, Guarded: true}
+	return link.Traits{Path: "shm", Fd: c.fd, MaxFrame: maxFrame, Memory: true, Guarded: true, Unlocked: true}
 }
 
 func (c *conn) Reserve(n int) []byte {

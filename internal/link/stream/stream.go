@@ -12,8 +12,8 @@ import (
 // Pipe is a reliable, ordered stream of bytes in each direction. Its calls never
 // overlap, never block, and keep no reference to their arguments.
 type Pipe interface {
-	// Start is the first call. It returns the Fd, Resets and Guarded of the link. A
-	// Guarded pipe only hands its arguments to system calls: if one faults, Write comes
+	// Start is the first call. It returns the Fd, Resets, Unlocked and Guarded of the link.
+	// A Guarded pipe only hands its arguments to system calls: if one faults, Write comes
 	// short and Read fails with syscall.EFAULT, and no byte of the stream is lost.
 	Start(wake func()) link.Traits
 

@@ -53,7 +53,7 @@ func (p *portable) Start(wake func()) link.Traits {
 	p.wake = wake
 	go p.reader()
 	go p.writer()
-	return link.Traits{Fd: -1, Resets: true}
+	return link.Traits{Fd: -1, Resets: true, Unlocked: true}
 }
 
 func (p *portable) reader() {

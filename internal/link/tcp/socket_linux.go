@@ -49,7 +49,9 @@ func tune(c *net.TCPConn) {
 	}
 }
 
-func (s *socket) Start(func()) link.Traits { return link.Traits{Fd: s.fd, Guarded: true, Resets: true} }
+func (s *socket) Start(func()) link.Traits {
+	return link.Traits{Fd: s.fd, Guarded: true, Resets: true, Unlocked: true}
+}
 
 func (s *socket) Buffered() bool { return false }
 
