@@ -54,8 +54,9 @@ type credits struct {
 	credit        int64 // what we may spend
 	requested     bool  // a CreditRequest is unanswered
 	peerThrottles bool
-	consumes      bool // the peer has a Consumer, so streams need no credit
-	throttled     bool // we throttle the peer
+	consumes      bool   // the peer has a Consumer, so streams need no credit
+	throttled     bool   // we throttle the peer
+	departure     uint32 // its place among those of the endpoint, once it has departed; it wraps
 
 	granted int64 // what the peer may spend, as far as we have heard
 	low     int64 // grant more when granted falls below this
@@ -65,7 +66,6 @@ type credits struct {
 	needed  int64 // what the peer is waiting to afford
 	floors  *floors
 
-	departure    uint64 // its place among those of the endpoint, once it has departed
 	starvedEntry node[Session]
 	budgetEntry  node[Session] // in budget.recallable, or once it is closed in budget.departed
 }

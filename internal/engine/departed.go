@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -54,7 +53,7 @@ type departed struct {
 // leftovers is what departed peers have left in all of an endpoint's engines.
 type leftovers struct {
 	cost              atomic.Int64 // what they hold, and a departureCost for each
-	departures        atomic.Uint64
+	departures        atomic.Uint32
 	ticking, trimming atomic.Bool
 
 	ticks      int   // how much of the grace period has passed
@@ -102,13 +101,15 @@ func (e *Engine) trimDeparted() {
 	for e.budget.overfull() {
 		var earliest *Session
 		for _, other := range e.commons.all() {
-			if s := other.budget.departed.sessions.first(); s != nil && (earliest == nil || s.departure < earliest.departure) {
+			if s := other.budget.departed.sessions.first(); s != nil && (earliest == nil || byDeparture(s, earliest) < 0) {
 				earliest = s
 			}
 		}
 		earliest.dropLeftovers()
 	}
 }
+
+func byDeparture(a, b *Session) int { return int(int32(a.departure - b.departure)) }
 
 // heldChanged follows a change by n in what the departed session holds.
 func (s *Session) heldChanged(n int64) {
@@ -165,7 +166,7 @@ func (e *Engine) dropPassedOver() {
 		sessions = other.budget.departed.sessions.appendTo(sessions)
 		oldestRead = min(oldestRead, other.budget.departed.oldestRead)
 	}
-	slices.SortFunc(sessions, func(a, b *Session) int { return cmp.Compare(a.departure, b.departure) })
+	slices.SortFunc(sessions, byDeparture)
 	for _, s := range sessions {
 		if e.commons.cost.Load() > e.budget.limit/4 && s.departed() && s.engine.queue.oldestFrom(s.peer.Resolve()) < oldestRead {
 			s.dropLeftovers()
