@@ -23,8 +23,8 @@ type Host interface {
 }
 
 const (
-	// lightBytes is the most that a step may touch under the lock. Less takes no longer than handing it over.
-	lightBytes = 8 << 10
+	// LightBytes is the most that a step may touch under the lock. Less takes no longer than handing it over.
+	LightBytes = 8 << 10
 	// quantum is the copying and reducing that a channel does before the links are
 	// polled again. It trades the latency of other work against turns of the loop.
 	quantum = 512 << 10
@@ -176,7 +176,7 @@ func (w *Work) begin(s *schedule.Step) {
 	case schedule.Local:
 		touched = ch.beginLocal(s)
 	}
-	w.light = touched <= lightBytes && (ch.call.Op.ID != reduce.Custom || s.Action == schedule.Copy)
+	w.light = touched <= LightBytes && (ch.call.Op.ID != reduce.Custom || s.Action == schedule.Copy)
 	if p := ch.current; w.light && s.Action == schedule.Local && ch.stage == calling && len(p.Steps) == 1 && p.shortcut == nil {
 		ch.noteShortcut(p)
 	}

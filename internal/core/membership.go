@@ -102,13 +102,28 @@ func (m *Membership) Submit(call *collective.Call, name string, flags Flags, con
 	p := m.newCollective()
 	p.name, p.context, p.note = name, context, o.note()
 	p.Kind, p.Root, p.Type, p.Op, p.In, p.Out = call.Kind, call.Root, call.Type, call.Op, call.In, call.Out
-	if err := m.inner.Prepare(&p.Call); err != nil {
+	if err := m.prepare(&p.Call); err != nil {
 		return err
 	}
 	m.posted = append(m.posted, p)
 	c.tx.load.ops++
 	m.inner.Start(&p.Call)
 	return nil
+}
+
+// prepare releases the lock if it may have a long input to copy.
+func (m *Membership) prepare(call *collective.Call) error {
+	inner, s := m.inner, m.context.shard
+	if len(call.In) <= collective.LightBytes {
+		return inner.Prepare(call)
+	}
+	s.Unlock()
+	err := inner.Prepare(call)
+	s.Lock()
+	if m.inner == nil {
+		return errLeft
+	}
+	return err
 }
 
 // spareCollectives is how many a Membership keeps for the next burst.

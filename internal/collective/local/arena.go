@@ -59,6 +59,7 @@ type Arena struct {
 	neighbours []neighbour
 	sleepers   []atomic.Uint64 // this rank's
 	doorbell   doorbell
+	copier     mem.Copier
 	teams      [schedule.Teams]team
 	run
 }

@@ -276,25 +276,30 @@ func (a *Arena) produce(k int) {
 	case a.spread:
 		for to := range a.team.members {
 			if to != self {
-				copy(a.payload(self, k, to), a.input(to, k))
+				a.fill(a.payload(self, k, to), a.input(to, k))
 			}
 		}
 	default:
-		copy(a.payload(self, k, 0), a.input(0, k))
+		a.fill(a.payload(self, k, 0), a.input(0, k))
 	}
 	if !a.sliced || k < a.lag {
 		return
 	}
 	// The result goes where the piece for this rank itself would be.
-	result, out := a.payload(self, k, self)[:len(a.input(self, k-a.lag))], a.chunk(a.Out, self, k-a.lag)
-	if a.direct && a.Kind == schedule.Allreduce || a.Kind == schedule.Reduce && self == a.Root {
-		result = out
+	result, size := a.payload(self, k, self), len(a.team.members)
+	if a.Kind == schedule.Reduce && self != a.Root {
+		a.fold(result[:len(a.input(self, k-a.lag))], k-a.lag, size)
+		return
 	}
-	a.fold(result, k-a.lag, len(a.team.members))
-	if a.Kind == schedule.Allreduce {
-		a.emit(out, result)
+	out := a.chunk(a.Out, self, k-a.lag)
+	a.fold(out, k-a.lag, size)
+	if a.Kind == schedule.Allreduce && !a.direct {
+		a.fill(result, out)
 	}
 }
+
+// fill copies src to the start of a payload.
+func (a *Arena) fill(payload, src []byte) { a.copier.Fill(payload[:len(src)], src) }
 
 // consume does this rank's reading of the call's k'th round.
 func (a *Arena) consume(k int) {

@@ -68,10 +68,12 @@ func (a *Arena) Try(s *Short, signature uint64, in, out []byte, looks int) Outco
 		m := &members[t.self]
 		if s.spread {
 			payload := m.payload(round, s.inline)
-			copy(payload, in[:s.place])
-			copy(payload[s.place+n:], in[s.place+n:])
+			a.fill(payload, in[:s.place])
+			a.fill(payload[s.place+n:], in[s.place+n:])
+		} else if !s.inline {
+			a.fill(m.slot(round), in)
 		} else if n > 0 {
-			copy(m.payload(round, s.inline), in)
+			copy(m.payload(round, true), in)
 		}
 		t.tried = round + 1
 		publish(m.head(round), round, signature)

@@ -14,7 +14,7 @@ const (
 )
 
 // SlotSize is what one round of a Local step moves. It must hold an element for each rank.
-const SlotSize = 64 << 10
+const SlotSize = 128 << 10
 
 // sharesMemory reports whether all the ranks can meet in shared memory.
 func sharesMemory(l Layout, s Shape) bool {

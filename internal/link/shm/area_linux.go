@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/mem"
 )
 
 // A writer goes round the start of its data area. A span longer than a core's own
@@ -34,7 +35,7 @@ type area struct {
 	touched  bool   // it has pages
 	idleTail uint32 // dataTail, since idleAt
 	idleAt   time.Duration
-	copier
+	mem.Copier
 }
 
 func (c *conn) reserveData(n, kind int, id uint64) []byte {

@@ -8,7 +8,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft/internal/link"
-	"github.com/weft/weft/internal/mem"
 )
 
 func drain(t *testing.T, c *conn, r link.Receiver) {
@@ -139,7 +138,7 @@ func TestNoByteIsWrongAcrossWideningsTrimsAndKindsOfCopy(t *testing.T) {
 	changes := 0
 	for rest := message; len(rest) > 0; {
 		span, next := a.span, rest[:min(len(rest), 1+r.IntN(1<<r.IntN(17)))]
-		a.kind = r.IntN(2)
+		a.SetNonTemporal(r.IntN(2) == 1)
 		switch roll := r.IntN(2000); {
 		case roll == 0:
 			idle(a, func() { drain(t, b, &got) })
@@ -157,23 +156,5 @@ func TestNoByteIsWrongAcrossWideningsTrimsAndKindsOfCopy(t *testing.T) {
 	}
 	if drain(t, b, &got); !bytes.Equal(got.landed, message) || changes < 4 {
 		t.Errorf("%d of %d bytes arrived, or wrong ones, over %d changes of span", len(got.landed), len(message), changes)
-	}
-}
-
-func TestCopiesGoRoundTheCachesOnlyWhenThatIsClearlyFaster(t *testing.T) {
-	if !mem.CanCopyNonTemporal {
-		t.Skip("this processor has one kind of copy")
-	}
-	// The kind in use has the cost given, and a trial measures the other.
-	for _, c := range []struct {
-		from, want int
-		cost       float64
-	}{{cached, nonTemporal, 1e9}, {cached, cached, slowCopy}, {nonTemporal, cached, 1e9}} {
-		cp := copier{kind: c.from, untimed: timeEvery, untried: trialEvery}
-		cp.kinds[c.from].cost = c.cost
-		src, dst := noise(pieceSize+1), make([]byte, pieceSize+1)
-		if cp.fill(dst, src); cp.kind != c.want || !bytes.Equal(dst, src) {
-			t.Errorf("%+v: it chose %d, or copied wrongly", c, cp.kind)
-		}
 	}
 }

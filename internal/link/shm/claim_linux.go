@@ -46,7 +46,7 @@ func (c *conn) claimAtRest() {
 		c.claimed = max(from, c.written+min(slots, claimBurst))
 		c.claimSlots(from, c.claimed)
 	}
-	if bytes == 0 || c.kind == nonTemporal || !c.touched || !c.hasRoom(c.dataTail+bytes) {
+	if bytes == 0 || c.NonTemporal() || !c.touched || !c.hasRoom(c.dataTail+bytes) {
 		return
 	}
 	for at := uint32(0); at < bytes; at += lineSize {

@@ -33,7 +33,7 @@ var cookie = binary.NativeEndian.AppendUint64(nil, rand.Uint64()|1)
 
 type puller struct {
 	pid              int // the peer's, or 0 if it cannot be pulled from
-	streamed, pulled gauge
+	streamed, pulled mem.Gauge
 	sinceTrial       int64
 	lastID           uint64
 	lastAt           time.Duration
@@ -50,17 +50,17 @@ func (p *puller) timePiece(id uint64, n int) {
 	}
 	at := now()
 	if id == p.lastID {
-		p.streamed.add(n, at-p.lastAt, sampleSize)
+		p.streamed.Add(n, at-p.lastAt, sampleSize)
 	}
 	p.lastID, p.lastAt = id, at
 }
 
 // prefersPull chooses the way for a message of n bytes.
 func (p *puller) prefersPull(n int64) bool {
-	if p.streamed.cost == 0 || p.pulled.cost == 0 {
-		return p.streamed.cost != 0
+	if p.streamed.Cost == 0 || p.pulled.Cost == 0 {
+		return p.streamed.Cost != 0
 	}
-	better := p.pulled.cost*pullMargin < p.streamed.cost
+	better := p.pulled.Cost*pullMargin < p.streamed.Cost
 	p.sinceTrial += n
 	if p.sinceTrial < retryAfter+32*n {
 		return better
@@ -116,7 +116,7 @@ func (c *conn) pull(dst mem.Buffer, off, end int64, rkey []byte) int64 {
 	if !c.read(dst.Bytes[off:off+n], address+uint64(off)) {
 		return 0
 	}
-	c.pulled.add(int(n), now()-start, sampleSize)
+	c.pulled.Add(int(n), now()-start, sampleSize)
 	c.lastID = 0 // the time to the next piece is not the ring's
 	mem.Fence()
 	if c.peer.retracts.Load() != retracts {

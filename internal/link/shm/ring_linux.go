@@ -132,7 +132,7 @@ func (c *conn) postReserved(first, second uint64, payload []byte) bool {
 		copy(frame[bodySize:], payload[start:])
 		copy(frame[link.PostHead:], payload[:start])
 	} else {
-		c.fill(frame[link.PostHead:], payload)
+		c.Fill(frame[link.PostHead:], payload)
 	}
 	link.PutHead(frame, first, second)
 	c.Commit()
@@ -146,7 +146,7 @@ func (c *conn) postReserved(first, second uint64, payload []byte) bool {
 func (c *conn) Stream(id uint64, data []byte) int {
 	room := c.reserveData(min(len(data), pieceSize), piece, id)
 	if room != nil {
-		c.fill(room, data[:len(room)])
+		c.Fill(room, data[:len(room)])
 		c.Commit()
 	}
 	return len(room)

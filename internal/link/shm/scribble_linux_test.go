@@ -165,7 +165,7 @@ func FuzzScribbledRing(f *testing.F) {
 	source := noise(1 << 16)
 	f.Fuzz(func(t *testing.T, script []byte) {
 		c, peer := pair(t)
-		c.streamed.cost = 1e9
+		c.streamed.Cost = 1e9
 		var got collector
 		for script = script[:min(len(script), 200*11)]; len(script) >= 11; script = script[11:] {
 			arg, value := int(binary.LittleEndian.Uint16(script[1:])), binary.LittleEndian.Uint64(script[3:])

@@ -76,7 +76,7 @@ func offered(t *testing.T) (a, b *conn, message, rkey []byte) {
 	if b.pid == 0 {
 		testenv.Missing(t, "process_vm_readv is forbidden")
 	}
-	b.streamed.cost, message = 1e9, noise(2*pullPiece+5)
+	b.streamed.Cost, message = 1e9, noise(2*pullPiece+5)
 	rkey, _ = a.Expose(nil, mem.Buffer{Bytes: message}, link.Terms{})
 	return a, b, message, rkey
 }

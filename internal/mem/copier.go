@@ -1,6 +1,4 @@
-package shm
-
-import "github.com/weft/weft/internal/mem"
+package mem
 
 // Between cores that share no cache, a line that the reader has read takes so long
 // to win back that stores which go round the caches are several times faster.
@@ -15,8 +13,9 @@ const (
 	slowCopy          = 0.25 // ns a byte, which no copy takes through a shared cache
 )
 
-type copier struct {
-	kinds   [2]gauge
+// Copier fills memory that another process reads.
+type Copier struct {
+	kinds   [2]Gauge
 	kind    int
 	untimed int // bytes
 	untried int
@@ -28,9 +27,20 @@ const (
 	nonTemporal
 )
 
-// fill copies src to dst, which lies in the data area and is as long.
-func (c *copier) fill(dst, src []byte) {
-	if len(src) < minNonTemporal || !mem.CanCopyNonTemporal {
+// NonTemporal reports whether Fill now uses non-temporal stores.
+func (c *Copier) NonTemporal() bool { return c.kind == nonTemporal }
+
+// SetNonTemporal chooses the kind of copy until Fill next times one.
+func (c *Copier) SetNonTemporal(on bool) {
+	c.kind = cached
+	if on {
+		c.kind = nonTemporal
+	}
+}
+
+// Fill copies src to dst, which is shared and as long.
+func (c *Copier) Fill(dst, src []byte) {
+	if len(src) < minNonTemporal || !CanCopyNonTemporal {
 		copy(dst, src)
 		return
 	}
@@ -41,23 +51,23 @@ func (c *copier) fill(dst, src []byte) {
 	}
 	c.untried, c.untimed = c.untried+c.untimed, 0
 	kind, n := c.kind, len(src)
-	if c.untried >= trialEvery || c.kinds[1-kind].cost == 0 {
+	if c.untried >= trialEvery || c.kinds[1-kind].Cost == 0 {
 		kind, n, c.untried = 1-kind, min(n, trialSize), 0
 	}
 	start := now()
 	copyBy(kind, dst[:n], src[:n])
-	mem.Fence() // or the stores would be timed only as far as the core's queue
-	c.kinds[kind].add(n, now()-start, 0)
+	Fence() // or the stores would be timed only as far as the core's queue
+	c.kinds[kind].Add(n, now()-start, 0)
 	copyBy(c.kind, dst[n:], src[n:])
 	c.kind = cached
-	if cost := c.kinds[nonTemporal].cost; cost != 0 && max(cost*nonTemporalMargin, slowCopy) < c.kinds[cached].cost {
+	if cost := c.kinds[nonTemporal].Cost; cost != 0 && max(cost*nonTemporalMargin, slowCopy) < c.kinds[cached].Cost {
 		c.kind = nonTemporal
 	}
 }
 
 func copyBy(kind int, dst, src []byte) {
 	if kind == nonTemporal {
-		mem.CopyNonTemporal(dst, src)
+		CopyNonTemporal(dst, src)
 	} else {
 		copy(dst, src)
 	}
