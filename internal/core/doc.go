@@ -4,7 +4,7 @@
 //
 // # The path of a small message
 //
-//  1. The sender calls [Peer.Send] or [Context.Send], which takes the shard's lock.
+//  1. The sender calls [Peer.Send] or [Context.Send], which takes the lock of the peer's shard.
 //  2. engine.Peer.TrySend spends credit, and has the link copy the header and the
 //     payload into its ring. No request is made, and the call returns. If there is no
 //     credit, room or connection, or the link has yet to flush it, the send becomes a
@@ -30,10 +30,15 @@
 // can take it. Every exported function takes it itself, and returns without it.
 // Unexported ones need it, unless they say otherwise.
 //
+// An endpoint that came from [Open] spreads its peers over several shards (spread.go),
+// whose pollers stand in for each other (siblings.go). A poller releases the lock while
+// a piece of a transfer moves (the engine's unlocked.go).
+//
 // The packages below are state machines that are called under the lock, and never
 // block. Their completions run under it too, so a completion never posts: it defers
 // a task to the end of the polling round. A goroutine that holds one shard's lock
-// never takes another's, and posts mail to it instead. Every other mutex here comes
-// after a shard's. A few functions of a client's are called under the lock, to
+// never waits for another's, and posts mail to it instead; only spread.withAll takes
+// several, in order. Every other mutex here comes after a shard's.
+// A few functions of a client's are called under the lock, to
 // report an event. They must not call core, apart from [WaitObject.Signal].
 package core
