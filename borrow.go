@@ -57,7 +57,7 @@ func (b *Buffer) Release() {
 
 // SendBuffer is [Peer.Send] for a buffer, which is no longer the caller's unless the send fails.
 // Any receive can take the message. A buffer that was received, or borrowed for another peer, is
-// copied, and so is one that cannot leave at once; the call may then wait as Send does.
+// copied, and so is any while p holds too much that it has not asked for. The call then waits as Send does.
 func (p *Peer) SendBuffer(ctx context.Context, tag Tag, b *Buffer) error {
 	err := ctx.Err()
 	if b == nil || !b.held {

@@ -99,6 +99,24 @@ func TestAHeldBufferIsNeverLentAgain(t *testing.T) {
 	}
 }
 
+func TestABufferWaitsForCreditAndIsStillNotCopied(t *testing.T) {
+	p := sharingPair(t, weft.Config{})
+	const count, size = 5000, 1 << 20
+	b := must(p.ab.Borrow(size))
+	p.roundTrip(t)
+	for range count { // a copy would wait for its receive
+		check(t, p.ab.SendBuffer(p.ctx, 1, b))
+		got, _, err := p.b.RecvBuffer(p.ctx, weft.Match{Tag: 1}, size)
+		check(t, err)
+		got.Release()
+		b = must(p.ab.Borrow(size))
+	}
+	b.Release()
+	if s := p.ab.Stats(); s.Ways.Mapped != count*size || s.SentBytes != count*size || s.Sent != count+1 {
+		t.Fatalf("%+v", s)
+	}
+}
+
 func TestBorrowedBuffersOutliveTheirSender(t *testing.T) {
 	p := sharingPair(t, weft.Config{})
 	data := noise(40 << 20) // two are more than the budget

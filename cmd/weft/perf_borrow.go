@@ -27,7 +27,7 @@ func newBorrowPerf() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "borrow [flags]",
 		Short: "Send borrowed buffers back and forth: half the round trip, beside a plain message's",
-		Long: `Borrow a buffer, number it, send it, and receive and release the one that comes back. Beside it, do the same with
+		Long: `Borrow a buffer, send it, and receive and release the one that comes back. Beside it, do the same with
 plain messages of 8 bytes. Filling and reading the buffer is the program's work, and is not timed.`,
 		Example: "  weft perf borrow -S 4M\n  weft perf borrow -p tcp --json",
 		Args:    cobra.NoArgs,
@@ -121,12 +121,21 @@ func (run echoRun) play(ctx context.Context, ep *weft.Endpoint, peer *weft.Peer,
 		case !run.Borrowed:
 			_, err = peer.Recv(ctx, tagEcho, plain)
 		case sends:
-			err = sendNumbered(ctx, peer, int(run.Size), byte(turn))
+			err = sendNumbered(ctx, peer, int(run.Size), numberOf(turn))
 		default:
-			err = recvNumbered(ctx, ep, peer, int(run.Size), byte(turn))
+			err = recvNumbered(ctx, ep, peer, int(run.Size), numberOf(turn))
 		}
 	}
 	return err
+}
+
+// numberOf returns the first byte of a turn's buffer, or 0 if that is left alone. Only the first
+// turns are numbered, since each touch moves a cache line that is the program's, not the message's.
+func numberOf(turn int64) byte {
+	if turn < 255 {
+		return byte(turn + 1)
+	}
+	return 0
 }
 
 func sendNumbered(ctx context.Context, peer *weft.Peer, size int, number byte) error {
@@ -134,7 +143,7 @@ func sendNumbered(ctx context.Context, peer *weft.Peer, size int, number byte) e
 	if err != nil {
 		return err
 	}
-	if size > 0 {
+	if size > 0 && number != 0 {
 		b.Bytes()[0] = number
 	}
 	return peer.SendBuffer(ctx, tagEcho, b)
@@ -145,7 +154,7 @@ func recvNumbered(ctx context.Context, ep *weft.Endpoint, peer *weft.Peer, size 
 	if err != nil {
 		return err
 	}
-	if got := b.Bytes(); len(got) != size || size > 0 && got[0] != number {
+	if got := b.Bytes(); len(got) != size || size > 0 && number != 0 && got[0] != number {
 		err = errors.New("a buffer arrived changed")
 	}
 	b.Release()

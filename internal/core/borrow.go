@@ -71,20 +71,37 @@ func (p *Peer) Borrow(b *Buffer, n int) error {
 
 // SendBuffer sends b's bytes, with no copy if b was borrowed for p. Unless it fails, b is then empty.
 func (p *Peer) SendBuffer(ctx context.Context, tag uint64, b *Buffer) error {
+	var err error
 	if s := p.endpoint.shard; b.own != nil && b.shard == s {
 		s.Lock()
-		sent := p.inner.TryHandOver(b.own, tag, len(b.Bytes))
+		var handed bool
+		handed, err = p.handOver(ctx, tag, b)
 		s.Unlock()
-		if sent {
+		if handed {
 			*b = Buffer{}
-			return nil
 		}
+	} else {
+		err = p.Send(ctx, tag, b.Bytes)
 	}
-	err := p.Send(ctx, tag, b.Bytes)
 	if err == nil {
 		b.Release()
 	}
 	return err
+}
+
+// handOver sends a shared buffer, and reports whether the peer now has it. It may release the lock.
+func (p *Peer) handOver(ctx context.Context, tag uint64, b *Buffer) (bool, error) {
+	if p.inner.TryHandOver(b.own, tag, int64(len(b.Bytes))) {
+		return true, nil
+	}
+	r := p.endpoint.spareRequest()
+	defer r.recycle()
+	op := r.newOp(Send, p)
+	op.Tag, op.Buffer.Bytes = tag, b.Bytes
+	op.SetOwnBuffer(b.own)
+	r.post(op)
+	r.wait(ctx)
+	return op.Flags&engine.HandedOver != 0, op.Err
 }
 
 // RecvBuffer makes b the next message that such a receive would take, or its first limit bytes.

@@ -130,27 +130,59 @@ func (b *OwnBuffer) Release() {
 }
 
 // TryHandOver sends the first n bytes of b as a tagged message with no copy, if the link can take
-// that at once. The send is then complete. Otherwise the caller still holds b, and sends its bytes.
-func (p *Peer) TryHandOver(b *OwnBuffer, tag uint64, n int) bool {
+// that at once. The send is then complete. Otherwise the caller posts an Op, with SetOwnBuffer.
+func (p *Peer) TryHandOver(b *OwnBuffer, tag uint64, n int64) bool {
 	s := p.session
-	if s == nil || b.session != s {
+	if s == nil || b.session != s || !b.Mapped() || !p.tryPassing(wire.Header{Tag: tag, Flags: wire.Borrowed}, b.name(n)) {
 		return false
 	}
-	if !b.Mapped() {
+	p.counts.SentBytes -= wire.BufferNameSize
+	b.handedOver(n)
+	return true
+}
+
+// SetOwnBuffer has a send of the first bytes of b hand it over, if it can when its turn comes.
+// The Op then has HandedOver. Otherwise they are copied, and the caller still holds b.
+func (op *Op) SetOwnBuffer(b *OwnBuffer) { op.Extend().own = b }
+
+// startHandOver is startSend for an Op with an OwnBuffer.
+func (s *Session) startHandOver(op *Op) bool {
+	const cost = wire.BufferNameSize + wire.Overhead
+	switch b := op.own; {
+	case b.session != s:
+	case !b.Mapped():
 		s.noteDetour(bufferUnmapped)
+	case s.eager < wire.BufferNameSize:
+		s.noteDetour(bufferThrottled)
+	case !s.afford(op, cost):
 		return false
-	}
-	payload := s.engine.scratch(wire.BufferNameSize)
-	wire.PutBufferName(payload, b.number, int64(n))
-	if !p.tryPassing(wire.Header{Tag: tag, Flags: wire.Borrowed}, payload) {
-		s.noteDetour(bufferQueued)
+	case !s.post(wire.Header{Tag: op.Tag, Flags: wire.Borrowed | s.floorFlag(cost)}, b.name(op.Len)):
+		s.full = true
 		return false
+	default:
+		s.issue(op, cost)
+		s.peer.counts.Sent++
+		b.handedOver(op.Len)
+		op.Flags |= HandedOver
+		op.complete(nil)
+		return true
 	}
+	return s.startSend(op)
+}
+
+// name returns the payload of a message of n bytes in b, which is valid until the next call.
+func (b *OwnBuffer) name(n int64) []byte {
+	payload := b.session.engine.scratch(wire.BufferNameSize)
+	wire.PutBufferName(payload, b.number, n)
+	return payload
+}
+
+func (b *OwnBuffer) handedOver(n int64) {
 	b.held = false
 	b.sends++
-	p.counts.SentBytes += uint64(n - len(payload))
+	p := b.session.peer
+	p.counts.SentBytes += uint64(n)
 	p.ways().handed += uint64(n)
-	return true
 }
 
 func (s *Session) onBufferMap(number uint64, size int64) error {
@@ -221,6 +253,12 @@ func (s *Session) onBorrowed(h wire.Header, name []byte) error {
 	if b.held || n > int64(len(b.segment.Bytes)) {
 		return violation("its message of %d bytes is in a shared buffer that is in use, or too short", n)
 	}
+	// An answer would first look at whether our own buffer has come back, and a release stores to
+	// this one's count. Both lines are with the peer, and can be on their way meanwhile.
+	if ours := s.buffers.ours[0]; ours != nil {
+		ours.segment.PrefetchReturns()
+	}
+	b.segment.PrefetchReturns()
 	s.noteArrival(h.Flags, n)
 	s.peer.ways().handed += uint64(n)
 	m := s.newMessage(h, 0, 0, nil)

@@ -69,6 +69,8 @@ const (
 	// InDoubt marks a write or an atomic that failed after it had left, with no answer
 	// from the target, which may therefore still carry it out.
 	InDoubt
+	// HandedOver marks a send whose OwnBuffer is now the peer's.
+	HandedOver
 )
 
 // MinNonTemporal is the size of a job that would only flush the processor's caches.
@@ -153,6 +155,7 @@ type Extra struct {
 	since     uint32        // see Clock
 	offered   bool          // the peer may pull its bytes
 	vector    mem.Vector
+	own       *OwnBuffer     // that a send may hand over, in place of sending Buffer
 	runs      mem.Vector     // as vector, over a list that is not the Op's own
 	scattered bool           // the buffer is many short runs of host memory
 	ranges    mem.Ranges     // of the peer's region, if there are several

@@ -110,6 +110,9 @@ func (s *Session) start(op *Op) bool {
 	if s.behindAccesses(op.Flags) || op.Buffer.Busy() && s.putOff(op) {
 		return false
 	}
+	if op.Kind == Send && op.extended && op.own != nil {
+		return s.startHandOver(op)
+	}
 	if op.Kind == Send {
 		return s.startSend(op)
 	}

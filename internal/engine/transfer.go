@@ -100,7 +100,7 @@ func (s *Session) stream(op *Op) int64 {
 
 // streamPiece is the part of stream that needs no lock.
 func (s *Session) streamPiece(conn link.Conn, op *Op) (taken int, err error) {
-	if taken, sent, err := streamFile(conn, op); sent {
+	if taken, sent, err := gather(conn, op); sent {
 		return taken, err
 	}
 	window, err := op.Buffer.Source(op.off, op.end-op.off)

@@ -83,7 +83,7 @@ const (
 	mappingFailed
 	buffersInUse
 	bufferUnmapped
-	bufferQueued
+	bufferThrottled
 
 	// unforeseen are those that the program could not have known of.
 	unforeseen = mappingFailed | buffersInUse
@@ -94,7 +94,7 @@ var detourTexts = [...]string{
 	"shared memory of the peer's is not mapped: this process is short of mappings (vm.max_map_count) or of descriptors",
 	"a borrowed buffer was copied: the peer's shared buffers, at most 64 and 256 MiB, were all in use",
 	"a borrowed buffer was copied: the peer had not mapped it yet, or could not",
-	"a borrowed buffer was copied: the peer is behind with its receives",
+	"a borrowed buffer was copied: the peer holds too many messages that it has not asked for",
 }
 
 func (s *Session) noteDetour(d detour) {

@@ -32,6 +32,9 @@ func (s *Segment) Revoked() bool { return s.flag.Load() != 0 }
 // it back. It has a cache line to itself.
 func (s *Segment) Returns() *atomic.Uint64 { return Word(s.mapping[64:]) }
 
+// PrefetchReturns starts to load that line.
+func (s *Segment) PrefetchReturns() { Prefetch(s.mapping[64:]) }
+
 // Words returns Bytes, which start on a page, as integers.
 func (s *Segment) Words() []atomic.Uint64 {
 	return unsafe.Slice((*atomic.Uint64)(unsafe.Pointer(unsafe.SliceData(s.Bytes))), len(s.Bytes)/8)

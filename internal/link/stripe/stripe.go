@@ -108,9 +108,22 @@ func (c *Conn) Stream(id uint64, data []byte) int {
 	return n
 }
 
-// StreamFile implements link.FileStreamer.
+// StreamRuns implements link.Gatherer.
+func (c *Conn) StreamRuns(id uint64, runs [][]byte) (int, error) {
+	gatherer, ok := c.Conn.(link.Gatherer)
+	if !ok {
+		return 0, errors.ErrUnsupported
+	}
+	n, err := gatherer.StreamRuns(id, runs)
+	if s := c.set.Load(); s != nil {
+		s.streamed += int64(n)
+	}
+	return n, err
+}
+
+// StreamFile implements link.Gatherer.
 func (c *Conn) StreamFile(id uint64, from mem.FileSpan) (int, error) {
-	if files, ok := c.Conn.(link.FileStreamer); ok {
+	if files, ok := c.Conn.(link.Gatherer); ok {
 		return files.StreamFile(id, from)
 	}
 	return 0, errors.ErrUnsupported

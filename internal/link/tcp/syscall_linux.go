@@ -4,6 +4,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/link"
 )
 
 // These calls bypass the scheduler, which is right only because they never
@@ -33,5 +35,19 @@ func transfer(call uintptr, fd int, a, b []byte, flags uintptr) (int, unix.Errno
 	vector[1].SetLen(len(b))
 	header := unix.Msghdr{Iov: &vector[0], Iovlen: 2}
 	n, _, errno := unix.RawSyscall(call, uintptr(fd), uintptr(unsafe.Pointer(&header)), flags)
+	return int(n), errno
+}
+
+func sendRuns(fd int, head []byte, runs [][]byte) (int, unix.Errno) {
+	var vector [1 + link.MaxRuns]unix.Iovec
+	vector[0].Base = unsafe.SliceData(head)
+	vector[0].SetLen(len(head))
+	for i, run := range runs {
+		vector[1+i].Base = unsafe.SliceData(run)
+		vector[1+i].SetLen(len(run))
+	}
+	header := unix.Msghdr{Iov: &vector[0]}
+	header.SetIovlen(1 + len(runs))
+	n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&header)), unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT)
 	return int(n), errno
 }

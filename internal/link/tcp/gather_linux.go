@@ -4,9 +4,11 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/mem"
 )
 
-// Room implements stream.FilePipe. It leaves an eighth of the buffer for the kernel's overhead.
+// Room implements stream.GatherPipe. It leaves an eighth of the buffer for the kernel's overhead.
 func (s *socket) Room() int {
 	size, err := unix.GetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_SNDBUF)
 	if err != nil {
@@ -16,7 +18,21 @@ func (s *socket) Room() int {
 	return size - size/8 - queued
 }
 
-// WriteFile implements stream.FilePipe. It leaves a failure of either side for the caller's read
+// WriteRuns implements stream.GatherPipe. It leaves a failure for the next Write to find again.
+func (s *socket) WriteRuns(head []byte, runs [][]byte) int {
+	if s.broken != 0 {
+		return 0
+	}
+	mem.RaceSync()
+	n, errno := sendRuns(s.fd, head, runs)
+	s.host.Sent()
+	if errno != 0 {
+		return 0
+	}
+	return n
+}
+
+// WriteFile implements stream.GatherPipe. It leaves a failure of either side for the caller's read
 // of the rest, or the Write after that, to find again.
 func (s *socket) WriteFile(f *os.File, off int64, n int) (sent int) {
 	raw, err := f.SyscallConn()
