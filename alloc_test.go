@@ -33,6 +33,14 @@ func TestTheSteadyStateDoesNotAllocate(t *testing.T) {
 				check(t, err)
 				must(m.Recv(p.ctx, buf))
 			}
+			calls[fmt.Sprint("borrowed ", n)] = func() {
+				b, err := p.ab.Borrow(n)
+				check(t, err)
+				check(t, p.ab.SendBuffer(p.ctx, 1, b))
+				b, _, err = p.a.RecvBuffer(p.ctx, weft.Match{Tag: 1}, n)
+				check(t, err)
+				b.Release()
+			}
 			calls[fmt.Sprint("access ", n)] = func() {
 				for _, r := range [...]*weft.Region{exposed, allocated} {
 					check(t, p.ab.Write(p.ctx, r.Key(), 0, buf))
@@ -45,6 +53,17 @@ func TestTheSteadyStateDoesNotAllocate(t *testing.T) {
 			if n := testing.AllocsPerRun(100, call); n != 0 {
 				t.Errorf("%s: %v allocations", name, n)
 			}
+		}
+	})
+}
+
+func TestABatchAllocatesNothingForEachBlock(t *testing.T) {
+	onEachMemory(t, func(t *testing.T, p pair, region makeRegion) {
+		const count, size = 100_000, 8
+		batch := must(weft.NewPoolBatch(region(count*size, readWrite).Key(), make([]byte, count*size), scatter(count, size, 9)))
+		n := testing.AllocsPerRun(2, func() { check(t, weft.WaitAll(p.ctx, p.ab.StartRead(batch))) })
+		if n > count/500 {
+			t.Errorf("%v allocations", n)
 		}
 	})
 }

@@ -75,15 +75,23 @@ func (p *Peer) SendBuffer(ctx context.Context, tag Tag, b *Buffer) error {
 // it returns the start, with [ErrTruncated]. After any other error there is no buffer. A buffer
 // stays valid after its peer is lost or its endpoint closed.
 func (e *Endpoint) RecvBuffer(ctx context.Context, m Match, limit int) (*Buffer, Status, error) {
+	return new(Buffer).recv(ctx, e, m, limit)
+}
+
+func (b *Buffer) recv(ctx context.Context, e *Endpoint, m Match, limit int) (*Buffer, Status, error) {
 	if err := e.check(ctx, m.From); err != nil {
 		return nil, Status{}, failure("recv", m.From, err)
 	}
 	if limit < 0 {
 		return nil, Status{}, failure("recv", m.From, invalid("the limit is %d, and cannot be negative", limit))
 	}
-	b := &Buffer{held: true}
-	status, err := received("recv", e.core().RecvBuffer(ctx, m.From.core(), uint64(m.Tag), uint64(m.Ignore), limit, &b.core))
-	if err != nil && !errors.Is(err, ErrTruncated) {
+	from, tag, n, err := e.core().RecvBuffer(ctx, m.From.core(), uint64(m.Tag), uint64(m.Ignore), limit, &b.core)
+	b.held = true
+	if err == nil {
+		return b, Status{From: (*Peer)(from), Tag: Tag(tag), Len: int(n)}, nil
+	}
+	status, err := received("recv", core.Result{Peer: from, Tag: tag, Len: n, Err: err})
+	if !errors.Is(err, ErrTruncated) {
 		b.Release()
 		return nil, status, err
 	}

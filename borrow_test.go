@@ -104,10 +104,13 @@ func TestABufferWaitsForCreditAndIsStillNotCopied(t *testing.T) {
 	const count, size = 5000, 1 << 20
 	b := must(p.ab.Borrow(size))
 	p.roundTrip(t)
-	for range count { // a copy would wait for its receive
+	for i := range count { // a copy would wait for its receive
+		b.Bytes()[size-1] = byte(i)
 		check(t, p.ab.SendBuffer(p.ctx, 1, b))
 		got, _, err := p.b.RecvBuffer(p.ctx, weft.Match{Tag: 1}, size)
-		check(t, err)
+		if check(t, err); got.Bytes()[size-1] != byte(i) {
+			t.Fatalf("message %d is wrong", i)
+		}
 		got.Release()
 		b = must(p.ab.Borrow(size))
 	}

@@ -10,6 +10,8 @@
 //     length, and [Endpoint.Exchange] for several at once.
 //   - Remote memory: the owner calls [Endpoint.Expose] or [Endpoint.Alloc], and
 //     sends the [Key]. Peers then use [Peer.Read], [Peer.Write] and [Peer.FetchAdd].
+//   - Requests: [Peer.StartSend] and its kin return a [Request] at once. [Peer.StartWrite]
+//     moves a [Batch] of scattered blocks, and [Region.Grant] makes it safe to abort.
 //   - Jobs: [Join] gives each process of a job a [Group], for [Allreduce] and the
 //     other collectives.
 //
@@ -17,7 +19,7 @@
 // To reach others it needs a secret, which `weft secret` makes.
 // Close waits for its last messages to arrive, and says if some may not have.
 //
-// Calls block, and end when their context does. These rules hold for all of them:
+// Other calls block, and end when their context does. These rules hold for all of them:
 //
 //   - Every method is safe from any goroutine. When a call returns, for any
 //     reason, nothing touches its buffer again.
@@ -25,7 +27,7 @@
 //     matched, and nil does not mean received.
 //   - A failed send arrives whole or never. A cancelled receive consumes nothing,
 //     though its buffer may have been written to. A failed write or atomic may
-//     have happened.
+//     have happened, and with [ErrInDoubt] may happen yet.
 //   - A call that depends on a lost peer fails with [ErrPeerLost]. Messages that
 //     had arrived from it can still be received.
 //

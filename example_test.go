@@ -181,6 +181,28 @@ func ExamplePeer_ReadMany() {
 	// Output: weft <nil>
 }
 
+// The owner grants one transfer, hears of its end by a notice, and revokes the grant.
+func ExamplePeer_StartWrite() {
+	ctx := context.Background()
+	client, server, toServer, toClient := connected()
+	defer client.Close()
+	defer server.Close()
+	region := must(server.Expose([]byte("........"), weft.RemoteWrite))
+	defer region.Close()
+	grant := must(region.Grant(2, 4, weft.RemoteWrite))
+
+	batch := must(weft.NewPoolBatch(grant.Key(), []byte("ft..we"), []weft.PoolExtent{
+		{Local: 4, Remote: 0, Len: 2},
+		{Local: 0, Remote: 2, Len: 2},
+	}))
+	write := toServer.StartWrite(batch, weft.Notice{Tag: 7})
+
+	must(toClient.Recv(ctx, 7, nil))
+	grant.Revoke()
+	fmt.Println(string(region.Bytes()), write.Wait(ctx))
+	// Output: ..weft.. <nil>
+}
+
 // A reply that comes after its deadline would be held for ever, so it is dropped.
 // Each call has a tag of its own, so a reply that never comes harms no other call.
 func ExamplePeer_Drop() {

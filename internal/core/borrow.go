@@ -104,24 +104,37 @@ func (p *Peer) handOver(ctx context.Context, tag uint64, b *Buffer) (bool, error
 	return op.Flags&engine.HandedOver != 0, op.Err
 }
 
-// RecvBuffer makes b the next message that such a receive would take, or its first limit bytes.
-func (e *Endpoint) RecvBuffer(ctx context.Context, from *Peer, tag, ignore uint64, limit int, b *Buffer) Result {
-	var m Message
-	result := e.Probe(ctx, from, tag, ignore, &m)
-	if result.Err == nil && result.Len <= int64(limit) {
-		s := m.from.endpoint.shard
-		s.Lock()
-		b.peers = m.claimed.TakeBuffer()
-		s.Unlock()
-		if b.peers != nil {
-			b.shard, b.Bytes = s, b.peers.Bytes()[:result.Len:result.Len]
-			return result
-		}
+// RecvBuffer makes b the next message that such a receive would take, or its first limit bytes. It
+// returns the fields of a Result, as Recv does.
+func (e *Endpoint) RecvBuffer(ctx context.Context, from *Peer, tag, ignore uint64, limit int, b *Buffer) (*Peer, uint64, int64, error) {
+	e = e.lockFor(from)
+	r := e.spareRequest()
+	op := r.newOp(Recv, from)
+	op.Tag, op.Ignore = tag, ignore
+	op.WantBuffer(int64(limit))
+	r.post(op)
+	r.wait(ctx)
+	from, tag, n, err := peerOf(op.Peer), op.Tag, op.Len, op.Err
+	var claimed *engine.Message
+	if err == nil {
+		e.foundIn(from)
+		b.peers, claimed = op.TakeBuffer(), op.Claimed
 	}
-	if m.claimed != nil {
-		return m.recvPrivate(ctx, b, int(min(result.Len, int64(limit))))
+	op.Peer, r.next, e.spare = nil, e.spare, r // as in Recv, the next call frees op
+	e.shard.Unlock()
+	if claimed != nil && n <= int64(limit) { // its shard may not be the one that was waited in
+		from.endpoint.shard.Lock()
+		b.peers = claimed.TakeBuffer()
+		from.endpoint.shard.Unlock()
 	}
-	return result
+	switch {
+	case b.peers != nil:
+		b.shard, b.Bytes = from.endpoint.shard, b.peers.Bytes()[:n:n]
+	case err == nil:
+		m := Message{from: from, claimed: claimed}
+		err = m.recvPrivate(ctx, b, int(min(n, int64(limit)))).Err
+	}
+	return from, tag, n, err
 }
 
 // recvPrivate receives m into n bytes of private memory. If ctx ends first, m goes back to its queue.

@@ -189,7 +189,9 @@ func (s *Session) onBufferMap(number uint64, size int64) error {
 	if s.sharer == nil || number >= wire.MaxBuffers {
 		return violation("it offered a shared buffer that this link cannot take")
 	}
-	s.onBufferUnmap(number)
+	if err := s.onBufferUnmap(number); err != nil {
+		return err
+	}
 	fd := s.sharer.TakeFile()
 	if fd < 0 {
 		return nil
@@ -208,11 +210,22 @@ func (s *Session) onBufferMap(number uint64, size int64) error {
 	return nil
 }
 
-func (s *Session) onBufferUnmap(number uint64) {
+func (s *Session) onBufferUnmap(number uint64) error {
 	if s.buffers == nil || number >= wire.MaxBuffers || s.buffers.theirs[number] == nil {
+		return nil
+	}
+	if s.buffers.theirs[number].held {
+		return violation("it gave up a shared buffer that is in use")
+	}
+	s.dropTheirs(int(number))
+	return nil
+}
+
+func (s *Session) dropTheirs(number int) {
+	b := s.buffers.theirs[number]
+	if b == nil {
 		return
 	}
-	b := s.buffers.theirs[number]
 	s.buffers.theirs[number], b.dropped = nil, true
 	if !b.held {
 		b.segment.Close()
@@ -235,7 +248,7 @@ func (s *Session) dropBuffers() {
 		return
 	}
 	for i, b := range s.buffers.ours {
-		s.onBufferUnmap(uint64(i))
+		s.dropTheirs(i)
 		if b != nil {
 			s.buffers.drop(b)
 		}
@@ -253,18 +266,46 @@ func (s *Session) onBorrowed(h wire.Header, name []byte) error {
 	if b.held || n > int64(len(b.segment.Bytes)) {
 		return violation("its message of %d bytes is in a shared buffer that is in use, or too short", n)
 	}
-	// An answer would first look at whether our own buffer has come back, and a release stores to
-	// this one's count. Both lines are with the peer, and can be on their way meanwhile.
+	// A release stores to this buffer's count, and an answer looks at that of our own. Both lines
+	// are with the peer, and can be on their way meanwhile.
+	b.segment.PrefetchReturns(true)
 	if ours := s.buffers.ours[0]; ours != nil {
-		ours.segment.PrefetchReturns()
+		ours.segment.PrefetchReturns(false)
 	}
-	b.segment.PrefetchReturns()
 	s.noteArrival(h.Flags, n)
 	s.peer.ways().handed += uint64(n)
+	b.held = true
+	q := s.engine.queue
+	if op := q.fresh.first(); op != nil && op.takesBuffer(n) && !s.noticing && q.freshIsOldest() && op.accepts(s.peer, h.Space, h.Tag) {
+		q.fresh.dropFirst() // as in Frame, the oldest receive needs no search
+		op.describe(s.peer, h, n)
+		op.taken = b
+		op.complete(nil)
+		return nil
+	}
 	m := s.newMessage(h, 0, 0, nil)
-	m.Len, m.buffer, b.message, b.held = n, b, m, true
-	m.queue().offer(m)
+	m.Len, m.buffer, b.message = n, b, m
+	q.offer(m)
 	return nil
+}
+
+// freshIsOldest reports whether no tagged receive is indexed, or listed for all shards.
+func (q *Queue) freshIsOldest() bool {
+	return q.posted.bySpace[wire.Tagged] == 0 && (q.wildcards == nil || q.wildcards.count.Load() == 0)
+}
+
+// WantBuffer makes a receive a Peek that may skip the Message, and take a shared buffer of at most
+// limit bytes at once. The Op came from Pool.Get.
+func (op *Op) WantBuffer(limit int64) { op.Flags, op.Key = Peek|HandedOver, uint64(limit) }
+
+func (op *Op) takesBuffer(n int64) bool { return op.Flags == Peek|HandedOver && uint64(n) <= op.Key }
+
+// TakeBuffer follows the success of a receive with WantBuffer. It returns the shared buffer that
+// was handed to it, or nil if it has claimed a Message instead.
+func (op *Op) TakeBuffer() *PeerBuffer {
+	b := op.taken
+	op.taken = nil
+	return b
 }
 
 // TakeBuffer ends a claimed message that lies in a shared buffer, and hands the caller that

@@ -33,6 +33,8 @@ func FuzzPeer(f *testing.F) {
 		{frame(wire.KindWrite, 0, 0, 0, 1, 0, large), {peerPiece, 5, 9}, frame(wire.KindWithdraw, 0, 0, 0, 1)},
 		{frame(wire.KindAtomic, 4, 2, 1, 1, 0, 8, 0, 8), frame(wire.KindRead, 0, 0, 0, 3, 0, large), {ownRemove, 2}},
 		{{peerFile}, frame(wire.KindMap, 3, 0, 0, 1, 0, large), post(engine.Write, 8), frame(wire.KindUnmap, 0, 0, 0, 1)},
+		{{peerList, 0, 1, 2, 9, 200, 0, 30}, {peerPiece, 5, 230}, {peerList, 1, 2, 2, 1, 200, large, 9}},
+		{{peerFile}, frame(wire.KindMap, wire.SharedBuffer, 0, 0, 1, 0, large), {peerBuffer, 1, large}, post(engine.Recv, 8), {peerBuffer, 1, 9}},
 		{{peerBytes, 16}, spoken(1, 7), {ownClose}},
 	} {
 		f.Add(byte(1), slices.Concat(script...))
@@ -63,6 +65,8 @@ const (
 	peerFile
 	ownRemove
 	ownClose
+	peerList
+	peerBuffer
 	stepKinds
 )
 
@@ -246,6 +250,10 @@ func (s *stage) step() {
 		frame := make([]byte, max(s.byte(), 1))
 		s.script = s.script[copy(frame, s.script):]
 		s.say(frame)
+	case peerList:
+		s.sayList()
+	case peerBuffer:
+		s.say(spoken(wire.Header{Flags: wire.Borrowed}.First(), 1, s.word(), s.word()))
 	case peerPiece:
 		for id, rest, n := s.word(), noise[:s.size()], 1; len(rest) > 0 && n > 0; rest = rest[n:] {
 			n = s.far.Stream(id, rest)
@@ -274,6 +282,19 @@ func (s *stage) step() {
 			s.peer.Close(fault.Closed)
 		}
 	}
+}
+
+// sayList sends a write or a read with some ranges, whose length is mostly their sum.
+func (s *stage) sayList() {
+	options := s.byte()
+	a := wire.Access{Kind: wire.KindWrite + wire.Kind(options&1), Flags: wire.Listed, Key: uint64(s.byte() % 5), Len: int64(options >> 7)}
+	frame := make([]byte, wire.AccessSize)
+	for range s.byte() % 5 {
+		address, n := s.word(), s.word()
+		frame, a.Len = append(frame, spoken(address, n)...), a.Len+int64(n)
+	}
+	a.Put(frame)
+	s.say(frame)
 }
 
 func (s *stage) say(frame []byte) {

@@ -38,8 +38,8 @@ func (op *Op) isStaged() bool { return op.staged != nil && op.Buffer.Indirect ==
 // unstage gives back the staging buffer whose bytes the link has all taken. Otherwise each
 // transfer that awaits its turn would keep one, and together they would outgrow the cache.
 func (op *Op) unstage() {
-	if op.isStaged() {
-		_ = op.staged.Settle() // only a sink fails there
+	if _, file := op.Buffer.Indirect.(*mem.FileView); file || op.isStaged() {
+		_ = op.Buffer.Settle() // only a sink fails there
 	}
 }
 

@@ -94,12 +94,12 @@ func (s *Session) onMap(c *wire.Control) error {
 	return nil
 }
 
-func (s *Session) onUnmap(c *wire.Control) {
+func (s *Session) onUnmap(c *wire.Control) error {
 	if c.Code == wire.SharedBuffer {
-		s.onBufferUnmap(c.Words[0])
-	} else {
-		s.unmap(c.Words[0])
+		return s.onBufferUnmap(c.Words[0])
 	}
+	s.unmap(c.Words[0])
+	return nil
 }
 
 func (s *Session) unmap(key uint64) {

@@ -69,7 +69,7 @@ const (
 	// InDoubt marks a write or an atomic that failed after it had left, with no answer
 	// from the target, which may therefore still carry it out.
 	InDoubt
-	// HandedOver marks a send whose OwnBuffer is now the peer's.
+	// HandedOver marks a send whose OwnBuffer is now the peer's. On a receive, see WantBuffer.
 	HandedOver
 )
 
@@ -155,6 +155,7 @@ type Extra struct {
 	since     uint32        // see Clock
 	offered   bool          // the peer may pull its bytes
 	vector    mem.Vector
+	taken     *PeerBuffer    // that a receive has been handed
 	own       *OwnBuffer     // that a send may hand over, in place of sending Buffer
 	runs      mem.Vector     // as vector, over a list that is not the Op's own
 	scattered bool           // the buffer is many short runs of host memory

@@ -310,7 +310,7 @@ func (s *Session) onControl(kind wire.Kind, frame []byte) error {
 	case wire.KindMap:
 		return s.onMap(&c)
 	case wire.KindUnmap:
-		s.onUnmap(&c)
+		return s.onUnmap(&c)
 	case wire.KindGoodbye:
 		s.completeUnsent(word) // its Goodbye may come before the link's news of them
 		return errGoodbye

@@ -73,14 +73,16 @@ func fileFailure(err error) error {
 	return fmt.Errorf("%w: %w", ErrFile, err)
 }
 
-// FileView is a FileSpan as one operation's Memory, seen through a staging buffer. Between
-// two Settles it is only a source or only a sink.
+// FileView is a FileSpan as one operation's Memory, seen through a staging buffer. A peer may have
+// a thousand accesses under way, so it keeps that buffer no longer than it must.
 type FileView struct {
 	FileSpan
 	staging
-	dirty bool  // the window has bytes that the file lacks
-	err   error // the first failure to write since the last Settle
+	err error // the first failure to write since the last Settle
 }
+
+// fileWindow is the most that Source reads. Every link takes that much in one piece.
+const fileWindow = 32 << 10
 
 // Part implements Divisible.
 func (v *FileView) Part(off, n int64) Memory { return FileSpan{v.File, v.Off + off, n}.Memory() }
@@ -91,7 +93,7 @@ func (v *FileView) Source(off, n int64) ([]byte, error) {
 		return window, nil
 	}
 	v.window = nil
-	room := v.room(n)
+	room := v.room(min(n, fileWindow))
 	if err := v.Read(room, off); err != nil {
 		return nil, err
 	}
@@ -99,31 +101,23 @@ func (v *FileView) Source(off, n int64) ([]byte, error) {
 	return room, nil
 }
 
-// Sink implements Memory. Adjoining pieces gather, so that they share a system call.
+// Sink implements Memory.
 func (v *FileView) Sink(off, n int64) ([]byte, error) {
-	if !v.dirty || len(v.window) == stagingSize || off != v.start+int64(len(v.window)) {
-		v.flush()
-		v.window, v.start, v.dirty = v.room(0), off, true
-	}
 	if v.err != nil {
 		return nil, v.err
 	}
-	return v.room(int64(len(v.window)) + n)[len(v.window):], nil
+	v.window, v.start = nil, off
+	return v.room(n), nil
 }
 
-// Filled implements Memory.
-func (v *FileView) Filled(n int) { v.window = v.window[:len(v.window)+n] }
-
-func (v *FileView) flush() {
-	if v.dirty && v.err == nil && len(v.window) > 0 {
-		v.err = v.Write(v.window, v.start)
-	}
-	v.dirty = false
+// Filled implements Memory. The next Sink or Settle reports a failure.
+func (v *FileView) Filled(n int) {
+	v.err = v.Write(v.buffer[:n], v.start)
+	v.release()
 }
 
 // Settle implements Memory.
 func (v *FileView) Settle() error {
-	v.flush()
 	v.release()
 	err := v.err
 	v.err = nil

@@ -4,3 +4,6 @@ package mem
 
 //go:noescape
 func prefetch(line *byte)
+
+//go:noescape
+func prefetchToWrite(line *byte)

@@ -3,3 +3,5 @@
 package mem
 
 func prefetch(*byte) {}
+
+func prefetchToWrite(*byte) {}

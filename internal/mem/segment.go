@@ -32,8 +32,14 @@ func (s *Segment) Revoked() bool { return s.flag.Load() != 0 }
 // it back. It has a cache line to itself.
 func (s *Segment) Returns() *atomic.Uint64 { return Word(s.mapping[64:]) }
 
-// PrefetchReturns starts to load that line.
-func (s *Segment) PrefetchReturns() { Prefetch(s.mapping[64:]) }
+// PrefetchReturns starts to fetch that line, to be written to or only read.
+func (s *Segment) PrefetchReturns(write bool) {
+	if write {
+		prefetchToWrite(&s.mapping[64])
+	} else {
+		prefetch(&s.mapping[64])
+	}
+}
 
 // Words returns Bytes, which start on a page, as integers.
 func (s *Segment) Words() []atomic.Uint64 {

@@ -30,10 +30,17 @@ func TestGoldenFrames(t *testing.T) {
 		r.Bytes(f.name, control(f.kind, 1, "hi", a, b, c).bytes())
 	}
 	r.Textf("flags", "%d", []Flags{HasData, WantAck, Fetching, Pullable, Unreported, Speculative, OnFloor, WantMap})
+	r.Textf("borrowed, listed and bulk", "%d", []Flags{Borrowed, Listed, Bulk})
+	list, name := make([]byte, RangeSize), make([]byte, BufferNameSize)
+	PutRange(list, 0, a, b)
+	PutBufferName(name, 5, c)
+	r.Bytes("range", list)
+	r.Bytes("name of a buffer", name)
+	r.Textf("lists and buffers", "ranges %d, buffers %d, code %d", MaxRanges, MaxBuffers, SharedBuffer)
 	r.Textf("deferred", "%d", Deferred)
 	r.Textf("classes", "%d", []Class{ClassMessage, ClassCollective, ClassStream, ClassWrite, ClassAtomic, ClassRead})
 	r.Textf("spaces", "%d", []Space{Tagged, Untagged, Collective, Stream})
-	r.Textf("statuses", "%d", []Status{OK, NoRegion, NoRight, OutOfBounds, Misaligned, Unsupported, Withdrawn, DeviceFailed, Faulted})
+	r.Textf("statuses", "%d", []Status{OK, NoRegion, NoRight, OutOfBounds, Misaligned, Unsupported, Withdrawn, DeviceFailed, Faulted, FileShort, FileFull, FileFailed})
 	r.Textf("codes", "%d", []int{Throttled, Duplicate, Rejected, Full, Declined, Expected})
 	r.Textf("transfer 5 of a message, a write, a read and a speculative message", "%d %d %d %d",
 		Transfer(OfMessage, 5), Transfer(OfWrite, 5), Transfer(OfRead, 5), Transfer(OfSpeculative, 5))
