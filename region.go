@@ -45,7 +45,7 @@ func (e *Endpoint) Alloc(size int, a Access) (*Region, error) {
 // ExposeFile opens part of a file to peers, with no mapping. The caller keeps it open until the region
 // is closed, and writes past its end extend it. An access that the file cannot serve fails at the
 // peer with [ErrAccess], and also [io.ErrUnexpectedEOF] if the file is short, or ENOSPC if its
-// disk is full. Atomics are refused. The endpoint's other traffic waits while the disk does.
+// disk is full. Atomics are refused. Other traffic may wait while the disk does.
 //
 // On tcp in the clear, Linux sends the file's own pages. So a read that is under way, even at
 // Close, may bring what is written to the file meanwhile. Reads by a [Grant] are copied, and do not.

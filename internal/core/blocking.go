@@ -88,8 +88,8 @@ func (e *Endpoint) Recv(ctx context.Context, from *Peer, tag, ignore uint64, buf
 func (p *Peer) Access(ctx context.Context, kind Kind, key, offset uint64, buf []byte) error {
 	e := p.endpoint
 	e.shard.Lock()
-	if len(buf) > maxLockedCopy {
-		if done, err := p.copyMapped(ctx, kind, key, offset, buf); done {
+	if len(buf) > engine.MaxLockedCopy {
+		if done, err := e.copyMapped(ctx, p.inner, kind, key, offset, buf); done {
 			e.shard.Unlock()
 			return err
 		}

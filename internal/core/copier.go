@@ -14,9 +14,6 @@ import (
 // A batch that nobody waits for is copied by a worker, and a caller that then waits joins in.
 
 const (
-	// maxLockedCopy is the longest copy that is made under the lock. Releasing the lock and
-	// taking it again costs about as much as copying a kilobyte.
-	maxLockedCopy = 8 << 10
 	// inlineCopy is the longest batch that is copied by the call that starts it. Waking a
 	// worker would take as long.
 	inlineCopy = 64 << 10
@@ -28,13 +25,13 @@ const (
 
 // copyMapped reads or writes a mapped region without the lock. If it is not done, the
 // caller posts an Op, which also finds out why.
-func (p *Peer) copyMapped(ctx context.Context, kind Kind, key, offset uint64, buf []byte) (done bool, err error) {
+func (e *Endpoint) copyMapped(ctx context.Context, p *engine.Peer, kind Kind, key, offset uint64, buf []byte) (done bool, err error) {
 	n := int64(len(buf))
-	pin := p.inner.Pin(kind, key, offset, n)
+	pin := p.Pin(kind, key, offset, n)
 	if pin == nil {
 		return false, nil
 	}
-	s := p.endpoint.shard
+	s := e.shard
 	s.Unlock()
 	for at := int64(0); at < n && err == nil && !pin.Revoked(); at += engine.Quantum {
 		piece := min(n-at, engine.Quantum)
@@ -46,11 +43,25 @@ func (p *Peer) copyMapped(ctx context.Context, kind Kind, key, offset uint64, bu
 	s.Lock()
 	valid := pin.Release()
 	if err != nil {
-		p.endpoint.countError(p.inner)
+		e.countError(p)
 	} else if valid {
-		p.inner.Copied(kind, 1, n)
+		p.Copied(kind, 1, n)
 	}
 	return valid || err != nil, err
+}
+
+// accessPinned is the fast path of a plain read or write that is too long for TryRead. One that is
+// longer still is posted, since the call must not block. It may release the lock.
+func (c *Context) accessPinned(kind Kind, below int, buf []byte, addr Addr, address, key, token uint64) bool {
+	p := c.fastPeer(len(buf), min(below, engine.Quantum+1), addr)
+	if p == nil || !p.MayPin(c.tx.order[kind]) {
+		return false
+	}
+	done, _ := c.endpoint.copyMapped(context.Background(), p, kind, key, address, buf)
+	if done && c.state == enabled {
+		c.tx.ring.push().transmitted(token, (&Operation{Kind: kind}).Completes())
+	}
+	return done
 }
 
 func exchange(kind Kind, local, mapped []byte, nonTemporal bool) {

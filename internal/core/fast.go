@@ -151,7 +151,11 @@ func (c *Context) Read(buf []byte, src Addr, address, key, context uint64) error
 		c.shard.Unlock()
 		return nil
 	}
+	done := len(buf) > engine.MaxLockedCopy && c.accessPinned(Read, c.fast.read, buf, src, address, key, context)
 	c.shard.Unlock()
+	if done {
+		return nil
+	}
 	return c.cfg.General.Access(Read, buf, src, address, key, context)
 }
 
@@ -163,7 +167,11 @@ func (c *Context) Write(buf []byte, dest Addr, address, key, context uint64) err
 		c.shard.Unlock()
 		return nil
 	}
+	done := len(buf) > engine.MaxLockedCopy && c.accessPinned(Write, c.fast.write, buf, dest, address, key, context)
 	c.shard.Unlock()
+	if done {
+		return nil
+	}
 	return c.cfg.General.Access(Write, buf, dest, address, key, context)
 }
 

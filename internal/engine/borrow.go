@@ -114,6 +114,7 @@ func (p *Peer) AddBuffer(segment *mem.Segment) *OwnBuffer {
 	}
 	all := s.needBuffers()
 	b.number = all.place(size)
+	s.awaitPiece()
 	if b.number >= 0 && s.sharer.SendFile(segment.Fd()) {
 		b.session, all.ours[b.number], all.bytes, all.top = s, b, all.bytes+int64(size), max(all.top, b.number+1)
 		s.send(&wire.Control{Kind: wire.KindMap, Code: wire.SharedBuffer, Words: [3]uint64{uint64(b.number), 0, uint64(size)}})
@@ -354,22 +355,38 @@ func (m *Message) receiveBuffer(op *Op) {
 	if op.end > quantum && s.state == open {
 		s.schedule(op, copying)
 	} else {
-		op.copyBuffer(op.end)
+		op.copyBuffer()
 	}
 }
 
-// copyBuffer copies at most limit more bytes of op's message, and returns how many.
-func (op *Op) copyBuffer(limit int64) int64 {
-	m, n := op.message, min(op.end-op.off, limit)
-	err := op.Buffer.Store(m.buffer.Bytes()[op.off:][:n], op.off)
+// copyBufferPiece copies the next piece of op's message, and returns its length.
+func (s *Session) copyBufferPiece(op *Op) int64 {
+	n := min(op.end-op.off, quantum)
+	piece := op.message.buffer.Bytes()[op.off:][:n]
+	s.leave(op, n)
+	err := op.Buffer.Store(piece, op.off)
+	if !s.rejoin() {
+		return n
+	}
 	op.off += n
 	if err != nil || op.off == op.end {
-		err = op.halt(err)
-		op.describe(m.From, m.Header, m.Len)
-		op.Claimed = nil
-		m.From.ways().copiedOut(m.Len)
-		m.free()
-		op.endReceive(op.outcome(err))
+		op.endCopy(err)
 	}
 	return n
+}
+
+// copyBuffer copies all the rest of op's message.
+func (op *Op) copyBuffer() {
+	op.stopCopy()
+	op.endCopy(op.Buffer.Store(op.message.buffer.Bytes()[op.off:op.end], op.off))
+}
+
+func (op *Op) endCopy(err error) {
+	m := op.message
+	err = op.halt(err)
+	op.describe(m.From, m.Header, m.Len)
+	op.Claimed = nil
+	m.From.ways().copiedOut(m.Len)
+	m.free()
+	op.endReceive(op.outcome(err))
 }

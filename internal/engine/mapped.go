@@ -166,11 +166,11 @@ func (p *Peer) idle(flags Flags) *Session {
 	return p.session
 }
 
-// TryRead reads a mapped region with no Op. If it returns false, the caller
-// posts one. flags are the Op's that it would post.
+// TryRead reads at most MaxLockedCopy bytes of a mapped region with no Op. If it returns false, the
+// caller pins the region or posts an Op. flags are the Op's that it would post.
 func (p *Peer) TryRead(flags Flags, key, address uint64, buf []byte) bool {
 	s := p.idle(flags)
-	if s == nil || len(buf) > quantum {
+	if s == nil || len(buf) > MaxLockedCopy {
 		return false
 	}
 	bytes, segment := s.mappedBytes(flags, RightRead, key, address, int64(len(buf)))
@@ -189,7 +189,7 @@ func (p *Peer) TryRead(flags Flags, key, address uint64, buf []byte) bool {
 // TryWrite is TryRead for a write.
 func (p *Peer) TryWrite(flags Flags, key, address uint64, data []byte) bool {
 	s := p.idle(flags)
-	if s == nil || len(data) > quantum {
+	if s == nil || len(data) > MaxLockedCopy {
 		return false
 	}
 	bytes, segment := s.mappedBytes(flags, RightWrite, key, address, int64(len(data)))
@@ -309,13 +309,14 @@ func (s *Session) checked(op *Op, segment *mem.Segment, err error) error {
 // copyMapped moves one piece of a large access to a mapped region.
 func (s *Session) copyMapped(op *Op) int64 {
 	if op.Kind == Recv {
-		return op.copyBuffer(quantum)
+		return s.copyBufferPiece(op)
 	}
 	m := s.mapped[op.Key]
 	n := min(op.end-op.off, quantum)
 	bytes := m.segment.Bytes[int64(op.Address-m.base)+op.off:][:n]
 	var window []byte // nothing is settled between pieces, so that a device's copies overlap with these
 	var err error
+	s.leave(op, n) // the mapping stays, since unmap first waits for its Ops
 	if op.Kind == Write {
 		window, err = op.Buffer.Source(op.off, op.end-op.off)
 		n = op.copy(bytes, window)
@@ -325,6 +326,9 @@ func (s *Session) copyMapped(op *Op) int64 {
 			n = op.copy(window, bytes)
 			op.Buffer.Filled(int(n))
 		}
+	}
+	if !s.rejoin() {
+		return n
 	}
 	op.off += n
 	if err != nil || op.off == op.end || m.segment.Revoked() {

@@ -9,6 +9,10 @@ import (
 // core. So a caller pins the mapping, releases the lock, copies, and takes the lock again. A
 // mapping that is given up meanwhile stays in place until its last pin has gone.
 
+// MaxLockedCopy is the longest copy that a caller makes under the lock. Releasing the lock and
+// taking it again costs about as much as copying a kilobyte.
+const MaxLockedCopy = 8 << 10
+
 // Pin is a peer's region that stays mapped until Release. Only Bytes and Revoked work without the lock.
 type Pin mapping
 
@@ -41,6 +45,12 @@ func (p *Peer) Pin(kind Kind, key, address uint64, n int64) *Pin {
 		m.pins++
 	}
 	return (*Pin)(m)
+}
+
+// MayPin reports whether an access with those flags need follow no other operation.
+func (p *Peer) MayPin(flags Flags) bool {
+	s := p.idle(flags)
+	return s != nil && !s.needsFrames(flags)
 }
 
 // Bytes returns the n bytes at address, which lie within those that were pinned.

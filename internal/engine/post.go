@@ -261,7 +261,7 @@ func (op *Op) cancel(err error) {
 
 func (s *Session) withdraw(op *Op, err error) {
 	if op.Kind == Recv { // its message has arrived whole, in a shared buffer
-		op.copyBuffer(op.end)
+		op.copyBuffer()
 		return
 	}
 	if (op.Kind == Write || op.Kind == Atomic) && (op.leased || s.pending.get(op.seq) == op) {
