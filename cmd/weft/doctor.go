@@ -19,7 +19,7 @@ func init() { subcommands = append(subcommands, newDoctor) }
 
 func newDoctor() *cobra.Command {
 	var keyFile string
-	var asJSON bool
+	var asJSON, test bool
 	var pid int
 	var certs certificateFlags
 	cmd := &cobra.Command{
@@ -28,6 +28,7 @@ func newDoctor() *cobra.Command {
 		Long: `Say what this host offers and lacks, test each provider, and give the remedy for each finding.
 With the ADDRESS of a running endpoint, say which path a connection to it takes, and why.
 With --pid, list what that process's endpoints wait for, and the messages that they hold.
+With --test, move checked bytes in every way that this host's GPUs and adapters have, and time each.
 The exit status is 1 if something does not work.`,
 		Example: "  weft doctor\n  weft doctor --key-file secret node1:7000\n  weft doctor --pid 4242",
 		Args:    cobra.MaximumNArgs(1),
@@ -43,6 +44,9 @@ The exit status is 1 if something does not work.`,
 			inspects := cmd.Flags().Changed("pid")
 			if inspects && len(args) > 0 || certificates != nil && len(args) == 0 {
 				return errors.New("certificates go with an ADDRESS, and --pid without one")
+			}
+			if test && (inspects || len(args) > 0) {
+				return errors.New("--test goes with neither an ADDRESS nor --pid")
 			}
 			failures := 0
 			report := func(f doctor.Finding) {
@@ -67,6 +71,8 @@ The exit status is 1 if something does not work.`,
 					report(*failure)
 				}
 				err = cmp.Or(err, printPending(cmd.OutOrStdout(), endpoints, asJSON))
+			case test:
+				doctor.TestHardware(cmd.Context(), os.DirFS("/"), report)
 			case len(args) == 0:
 				doctor.Examine(os.DirFS("/"), report)
 			default:
@@ -85,6 +91,7 @@ The exit status is 1 if something does not work.`,
 		},
 	}
 	cmd.Flags().StringVar(&keyFile, "key-file", "", "a `FILE` with the secret of the endpoint at ADDRESS")
+	cmd.Flags().BoolVar(&test, "test", false, "test and time every GPU, adapter and provider, between two processes")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object a line")
 	cmd.Flags().IntVar(&pid, "pid", 0, "a running `PROCESS` of this user's to look into")
 	cmd.Flags().StringVar(&certs.authority, "ca", "", "use TLS, and trust the authorities in this PEM `FILE` in place of the system's")

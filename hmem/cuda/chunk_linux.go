@@ -12,6 +12,7 @@ import (
 
 var (
 	cuMemRetainAllocationHandle    = declare("cuMemRetainAllocationHandle")
+	cuMemCreate                    = declare("cuMemCreate")
 	cuMemRelease                   = declare("cuMemRelease")
 	cuMemExportToShareableHandle   = declare("cuMemExportToShareableHandle")
 	cuMemImportFromShareableHandle = declare("cuMemImportFromShareableHandle")
@@ -26,11 +27,42 @@ const (
 	handleIsDescriptor = 1
 	locationDevice     = 1
 	accessRead         = 1
+	accessReadWrite    = 3
+	allocationPinned   = 1
 )
 
 func (c *primary) Chunk(address uintptr) (base uintptr, size int64, err error) {
 	err = c.call(cuMemGetAddressRange, uintptr(unsafe.Pointer(&base)), uintptr(unsafe.Pointer(&size)), address)
 	return base, size, err
+}
+
+// AllocChunks takes a size that is twice a multiple of the device's granularity.
+func (c *primary) AllocChunks(size int64) (uintptr, error) {
+	var base, handle uintptr
+	half := uintptr(size / 2)
+	properties := [8]int32{allocationPinned, handleIsDescriptor, locationDevice, int32(c.ordinal), 6: 1 << 8} // the last lets adapters reach it
+	err := c.call(cuMemAddressReserve, uintptr(unsafe.Pointer(&base)), 2*half, 0, 0, 0)
+	for at := base; err == nil && at < base+2*half; at += half {
+		create := func() error {
+			return c.call(cuMemCreate, uintptr(unsafe.Pointer(&handle)), half, uintptr(unsafe.Pointer(&properties)), 0)
+		}
+		if create() != nil {
+			properties[6] = 0
+			err = create()
+		}
+		if err == nil {
+			err = c.call(cuMemMap, at, half, 0, handle, 0)
+		}
+	}
+	if err != nil {
+		return 0, err
+	}
+	return base, c.allow(base, 2*half, accessReadWrite)
+}
+
+func (c *primary) allow(base, size uintptr, rights int32) error {
+	access := [...]int32{locationDevice, int32(c.ordinal), rights}
+	return c.call(cuMemSetAccess, base, size, uintptr(unsafe.Pointer(&access)), 1)
 }
 
 // ExportChunk fails unless the chunk's cuMemCreate asked for a handle of this type.
@@ -73,8 +105,7 @@ func (c *primary) ImportChunks(files []hmem.File) (uintptr, func(), error) {
 		}
 		mapped, at = append(mapped, uintptr(f.Size)), at+uintptr(f.Size)
 	}
-	access := [...]int32{locationDevice, int32(c.ordinal), accessRead}
-	if err := c.call(cuMemSetAccess, base, total, uintptr(unsafe.Pointer(&access)), 1); err != nil {
+	if err := c.allow(base, total, accessRead); err != nil {
 		unmap()
 		return 0, nil, err
 	}

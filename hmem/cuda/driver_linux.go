@@ -3,8 +3,12 @@
 package cuda
 
 import (
+	"cmp"
 	"fmt"
+	"strings"
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft/internal/hmem"
 )
@@ -76,6 +80,18 @@ func (driver) Locate(address uintptr) (hmem.Allocation, error) {
 		Device: int(int32(v[1])), ID: v[2], Base: uintptr(v[3]), Size: int64(v[4]),
 		Managed: v[5] != 0, Virtual: v[5] == 0 && v[6] == 0, Block: v[7],
 	}, nil
+}
+
+func (driver) Describe(ordinal int) hmem.Description {
+	var name, bus [256]byte
+	if device, err := deviceAt(ordinal); err == nil { // a text that cannot be had stays empty
+		_ = cuDeviceGetName.call(uintptr(unsafe.Pointer(&name)), uintptr(len(name)), device)
+		_ = cuDeviceGetPCIBusID.call(uintptr(unsafe.Pointer(&bus)), uintptr(len(bus)), device)
+	}
+	return hmem.Description{
+		Model: fmt.Sprintf("%s, CUDA %d.%d", cmp.Or(unix.ByteSliceToString(name[:]), "a device"), version/1000, version%1000/10),
+		BusID: strings.ToLower(unix.ByteSliceToString(bus[:])),
+	}
 }
 
 func (driver) Open(ordinal int) (hmem.Device, error) {

@@ -4,12 +4,8 @@ package cuda
 
 import (
 	"cmp"
-	"fmt"
 	"runtime"
-	"strings"
 	"unsafe"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft/internal/hmem"
 	"github.com/weft/weft/internal/mem"
@@ -60,20 +56,6 @@ func (c *primary) within(calls func() error) error {
 //go:uintptrescapes
 func (c *primary) call(f *function, args ...uintptr) error {
 	return c.within(func() error { return f.call(args...) })
-}
-
-func (c *primary) Describe() string {
-	var name [256]byte
-	if cuDeviceGetName.call(uintptr(unsafe.Pointer(&name)), uintptr(len(name)), c.device) != nil {
-		return "a CUDA device"
-	}
-	return fmt.Sprintf("%s, CUDA %d.%d", unix.ByteSliceToString(name[:]), version/1000, version%1000/10)
-}
-
-func (c *primary) BusID() string {
-	var id [32]byte
-	_ = cuDeviceGetPCIBusID.call(uintptr(unsafe.Pointer(&id)), uintptr(len(id)), c.device) // then it is empty
-	return strings.ToLower(unix.ByteSliceToString(id[:]))
 }
 
 func (c *primary) Alloc(size int64) (uintptr, error) {

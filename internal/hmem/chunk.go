@@ -88,3 +88,13 @@ func (s Span) Backing() (around Span, id uint64, ok bool) {
 	}
 	return Span{in: a, address: group[0].base, size: int64(group[len(group)-1].end() - group[0].base)}, h.Sum64(), true
 }
+
+// AllocChunks is Device.AllocChunks, on the device of s.
+func (s Span) AllocChunks(size int64) (Span, error) {
+	d := s.in.device
+	address, err := d.AllocChunks(size)
+	if err != nil {
+		return Span{}, d.blame(err)
+	}
+	return d.vendor.wrap(address, size)
+}

@@ -21,7 +21,15 @@ type Driver interface {
 	Devices(from int) ([]int, error)
 	// Locate returns the allocation that holds address, or one of no Size.
 	Locate(address uintptr) (Allocation, error)
+	// Describe does not open the device. What it cannot learn, it leaves empty.
+	Describe(ordinal int) Description
 	Open(ordinal int) (Device, error)
+}
+
+// Description tells of a device.
+type Description struct {
+	Model string // with the driver's version, for people
+	BusID string // its PCI address, as sysfs spells it
 }
 
 // Allocation is a run of device memory as it was allocated, or reserved.
@@ -41,10 +49,6 @@ type Allocation struct {
 
 // Device is an open device.
 type Device interface {
-	// Describe returns the model and the driver's version, for people.
-	Describe() string
-	// BusID returns the device's PCI address as sysfs spells it, or nothing.
-	BusID() string
 	Alloc(size int64) (uintptr, error)
 	Free(base uintptr) error
 	// Adopt readies an allocation for Queues: what the application has copied
@@ -69,6 +73,8 @@ type Device interface {
 	Import(h Handle) (Allocation, error)
 	Unmap(base uintptr)
 
+	// AllocChunks allocates as PyTorch can, in two chunks that are never freed. It is for self-tests.
+	AllocChunks(size int64) (uintptr, error)
 	// ExportChunk returns a new descriptor for the chunk that starts at base.
 	ExportChunk(base uintptr) (fd int, err error)
 	// ImportChunks maps another process's chunks one after another, to be read.
@@ -188,7 +194,7 @@ func (v *vendor) device(ordinal int) (*device, error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening device %d: %w", ordinal, err)
 	}
-	d := &device{Device: opened, vendor: v, ordinal: ordinal, busID: opened.BusID()}
+	d := &device{Device: opened, vendor: v, ordinal: ordinal, busID: v.Describe(ordinal).BusID}
 	v.devices[ordinal] = d
 	return d, nil
 }

@@ -74,5 +74,19 @@ func (v *vendor) tryDevice(ordinal int) (string, error) {
 	if !bytes.Equal(sent, back) {
 		return "", errors.New("the bytes came back changed")
 	}
-	return d.Describe(), nil
+	return v.Describe(ordinal).Model, nil
+}
+
+// Survey describes each device, by its ordinal, or says why there is none.
+func Survey() ([]Description, error) {
+	return first(func(v *vendor) (all []Description, err error) {
+		ordinals, err := v.Devices(0)
+		for ordinal := range ordinals {
+			all = append(all, v.Describe(ordinal))
+		}
+		if all == nil {
+			return nil, cmp.Or(err, errors.New("there is no device"))
+		}
+		return all, nil
+	})
 }

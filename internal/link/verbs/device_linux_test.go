@@ -25,7 +25,7 @@ type gpu struct{ hmem.Device }
 
 func (gpus) Load() error                   { return nil }
 func (gpus) Open(int) (hmem.Device, error) { return gpu{}, nil }
-func (gpu) BusID() string                  { return "" }
+func (gpus) Describe(int) hmem.Description { return hmem.Description{} }
 func (gpu) Adopt(uintptr)                  {}
 
 // DMABuf refuses the second allocation.
