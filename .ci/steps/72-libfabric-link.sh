@@ -1,7 +1,14 @@
 # The link over libfabric, on release 2.6; the tests have run it on Debian's 1.17.
 # With WEFT_CI_ALL=1, also over libfabric's verbs in the emulated guest.
 LD_LIBRARY_PATH=$WEFT_TEST_LIBFABRIC2/lib WEFT_TEST_LIBFABRIC=tcp,shm \
-	go test -count 1 -run '^TestLink$|^TestPeers|^TestProviders|^TestWefts' ./provider/libfabric ./internal/link/libfabric/...
+	go test -count 1 -run '^TestLink$|^TestPeers|^TestProviders|^TestWefts|^TestLarge' ./provider/libfabric ./internal/link/libfabric/...
+
+# The fault suite, over libfabric's tcp. It leaves out what docs/libfabric-link.md lists as limits:
+# encryption, and the provider's own connections, descriptors and memory.
+limits='Certificate|AdmitDecides|WhatWasProved|BeyondLoopback|SecretHides|Firewall|SignalsAndChildren|EightMebibytes'
+api=weft
+[[ -z ${WEFT_CI_ALL:-} ]] || api='weft|ofi'
+WEFT_TEST_LIBFABRIC=tcp go test -count 1 -run "/^($api|libfabric:tcp)\$/^libfabric:tcp\$" -skip "$limits" ./internal/testing/faulttest
 
 [[ -n ${WEFT_CI_ALL:-} && $(uname -m) == x86_64 ]] || return 0
 tests=$(mktemp -d)

@@ -83,6 +83,9 @@ func offers(beneath string) ([]*fi.Offer, error) {
 // nearest returns the offers for a peer that reached us at ip. So a provider that
 // runs over IP listens where the endpoint does.
 func nearest(offers []*fi.Offer, ip netip.Addr) []*fi.Offer {
+	if offers[0].Source.IsValid() && !ip.IsLoopback() && !slices.ContainsFunc(offers, func(o *fi.Offer) bool { return o.Source == ip }) {
+		offers = slices.Concat(offers, offers[0].At(ip))
+	}
 	distance := func(o *fi.Offer) int {
 		alike := o.Source.IsLoopback() == ip.IsLoopback()
 		return slices.Index([]bool{o.Source == ip, alike && o.Source.Is4() == ip.Is4(), alike, true}, true)

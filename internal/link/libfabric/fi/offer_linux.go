@@ -23,7 +23,8 @@ type Offer struct {
 	Reads bool
 
 	fabric string
-	info   *info // never freed
+	asked  uint64 // the capabilities
+	info   *info  // never freed
 	tagged bool
 }
 
@@ -36,9 +37,16 @@ func (o *Offer) Core() string {
 // builtIn is the providers that the library has, with or without their hardware.
 var builtIn []string
 
+// place is a provider, and an address of this host.
+type place struct {
+	provider string
+	ip       netip.Addr
+}
+
 var asked struct {
 	sync.Mutex
 	offers map[string][]*Offer
+	at     map[place][]*Offer
 }
 
 // Offers returns the offers of the provider with that name, or with none of every
@@ -78,6 +86,23 @@ func Offers(name string) ([]*Offer, error) {
 	return nil, fmt.Errorf("libfabric %s: %w", strings.TrimSpace(version+" "+name), err)
 }
 
+// At returns o's provider's offers on an address that this host has gained since o was made,
+// as when an interface comes up late. It asks only once, and gives the same pointers each time.
+func (o *Offer) At(ip netip.Addr) []*Offer {
+	asked.Lock()
+	defer asked.Unlock()
+	offers, known := asked.at[place{o.Provider, ip}]
+	if !known {
+		offers, _ = getInfo(o.Provider, o.asked) // with none, the caller takes the nearest that it has
+		offers = slices.DeleteFunc(offers, func(other *Offer) bool { return other.Source != ip || other.Provider != o.Provider })
+		if asked.at == nil {
+			asked.at = make(map[place][]*Offer)
+		}
+		asked.at[place{o.Provider, ip}] = offers
+	}
+	return offers
+}
+
 // readsAlone reports whether a provider's reads are done by an adapter or by the kernel. A
 // read cannot be cancelled. So one that waits for the peer's process, as those of tcp do, could
 // land in a buffer long after the program had it back.
@@ -114,7 +139,7 @@ func getInfo(name string, caps uint64) ([]*Offer, error) {
 	for i := list; i != nil; i = i.next {
 		o := &Offer{
 			Provider: unix.BytePtrToString(i.fabric.provider), Domain: unix.BytePtrToString(i.domain.name), Source: i.source(),
-			Reads: caps&capRMA != 0 && i.domain.regModes&regRaw == 0, fabric: unix.BytePtrToString(i.fabric.name), info: i, tagged: caps == capTagged,
+			Reads: caps&capRMA != 0 && i.domain.regModes&regRaw == 0, fabric: unix.BytePtrToString(i.fabric.name), asked: caps, info: i, tagged: caps == capTagged,
 		}
 		if o.Core() != "weft" { // if the program had started libfabric before
 			offers = append(offers, o)
