@@ -4,8 +4,8 @@ LD_LIBRARY_PATH=$WEFT_TEST_LIBFABRIC2/lib WEFT_TEST_LIBFABRIC=tcp,shm \
 	go test -count 1 -run '^TestLink$|^TestPeers|^TestProviders|^TestWefts|^TestLarge' ./provider/libfabric ./internal/link/libfabric/...
 
 # The fault suite, over libfabric's tcp. It leaves out what docs/libfabric-link.md lists as limits:
-# encryption, and the provider's own connections, descriptors and memory.
-limits='Certificate|AdmitDecides|WhatWasProved|BeyondLoopback|SecretHides|Firewall|SignalsAndChildren|EightMebibytes'
+# encryption, the provider's own descriptors and memory, and opening it within a second.
+limits='Certificate|AdmitDecides|WhatWasProved|BeyondLoopback|SecretHides|SignalsAndChildren|EightMebibytes|CloseReportsSends'
 api=weft
 [[ -z ${WEFT_CI_ALL:-} ]] || api='weft|ofi'
 WEFT_TEST_LIBFABRIC=tcp go test -count 1 -run "/^($api|libfabric:tcp)\$/^libfabric:tcp\$" -skip "$limits" ./internal/testing/faulttest

@@ -4,6 +4,7 @@ package cuda_test
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -92,6 +93,58 @@ func timeMemcpy(way string, device, other hmem.Buffer, host []byte) float64 {
 		if waited, _, _ := purego.SyscallN(synchronize); int32(copied|waited) != 0 {
 			panic("cuMemcpy failed")
 		}
+	})
+}
+
+// BenchmarkScatter reads random blocks of 4 to 16 KiB out of another process's GPU, beside one
+// contiguous read of as many bytes.
+func BenchmarkScatter(b *testing.B) {
+	if !realGPU {
+		b.Skip("set WEFT_TEST_GPU=1 on a machine with a GPU")
+	}
+	const count, slot = 100_000, 16 << 10
+	random := rand.New(rand.NewPCG(1, 2))
+	var blocks []weft.PoolExtent
+	local, total := random.Perm(count), int64(0)
+	for i, remote := range random.Perm(count) {
+		blocks = append(blocks, weft.PoolExtent{Local: int64(local[i]) * slot, Remote: int64(remote) * slot, Len: int64(1+random.IntN(4)) << 12})
+		total += blocks[i].Len
+	}
+	for _, to := range []string{"gpu", "host"} {
+		b.Run(to, func(b *testing.B) {
+			twoProcesses(b, "shm", func(s *side) {
+				key, device, host := weft.Key(s.hear()), malloc(s, count*slot), make([]byte, count*slot)
+				reader := func(extents ...weft.PoolExtent) func() {
+					batch := must(weft.NewDevicePoolBatch(key, device, extents))
+					if to == "host" {
+						batch = must(weft.NewPoolBatch(key, host, extents))
+					}
+					return func() { check(b, s.peer.StartRead(batch).Wait(s.ctx)) }
+				}
+				plain := median(func(i int) bool { return i < 9 }, reader(weft.PoolExtent{Len: total}))
+				ours := median(func(int) bool { return b.Loop() }, reader(blocks...))
+				b.ReportMetric(float64(total)/ours/1e9, "GB/s")
+				b.ReportMetric(100*plain/ours, "%-of-contiguous")
+			}, func(s *side) { s.tell(uint64(s.expose(malloc(s, count*slot), both).Key())) })
+		})
+	}
+}
+
+// BenchmarkOverTCP reads 64 MiB from GPU to GPU, beside the same from host to host.
+func BenchmarkOverTCP(b *testing.B) {
+	if !realGPU {
+		b.Skip("set WEFT_TEST_GPU=1 on a machine with a GPU")
+	}
+	const n = 64 << 20
+	twoProcesses(b, "tcp", func(s *side) {
+		onDevice, onHost, device, host := weft.Key(s.hear()), weft.Key(s.hear()), malloc(s, n), make([]byte, n)
+		plain := median(func(i int) bool { return i < 9 }, func() { check(b, s.peer.Read(s.ctx, onHost, 0, host)) })
+		ours := median(func(int) bool { return b.Loop() }, func() { check(b, s.peer.ReadDevice(s.ctx, onDevice, 0, device)) })
+		b.ReportMetric(n/ours/1e9, "GB/s")
+		b.ReportMetric(100*plain/ours, "%-of-host")
+	}, func(s *side) {
+		s.tell(uint64(s.expose(malloc(s, n), both).Key()))
+		s.tell(uint64(must(s.endpoint.Expose(noise(n, 0), both)).Key()))
 	})
 }
 
