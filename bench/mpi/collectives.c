@@ -1,8 +1,8 @@
 // The loops of `weft perf allreduce|bcast|allgather|reducescatter|alltoall|barrier`, on MPI.
 //
-//     collectives TEST SECONDS SIZE...
+//     collectives SECONDS TEST SIZE [TEST SIZE]...
 //
-// A SIZE is the bytes of the vector, or of one rank's block. For each, it makes calls for
+// A SIZE is the bytes of the vector, or of one rank's block. For each pair, it makes calls for
 // about SECONDS, and prints the mean time of one on the slowest rank, in microseconds.
 #define _GNU_SOURCE
 #include <mpi.h>
@@ -75,23 +75,30 @@ static double timed(enum test test, double *in, double *out, int count, long ite
 	return slowest;
 }
 
-int main(int argc, char **argv) {
+static enum test named(const char *name) {
 	enum test test = 0;
-	while (argc >= 4 && test < TESTS && strcmp(argv[1], names[test]))
+	while (test < TESTS && strcmp(name, names[test]))
 		test++;
-	if (argc < 4 || test == TESTS || atof(argv[2]) <= 0) {
-		fputs("usage: collectives allreduce|bcast|allgather|reducescatter|alltoall|barrier SECONDS SIZE...\n", stderr);
+	return test;
+}
+
+int main(int argc, char **argv) {
+	int rank, good = argc >= 4 && argc % 2 == 0 && atof(argv[1]) > 0;
+	for (int i = 2; good && i < argc; i += 2)
+		good = named(argv[i]) != TESTS && atol(argv[i + 1]) >= 0;
+	if (!good) {
+		fputs("usage: collectives SECONDS allreduce|bcast|allgather|reducescatter|alltoall|barrier SIZE...\n", stderr);
 		return 2;
 	}
-	int rank;
-	double duration = atof(argv[2]);
+	double duration = atof(argv[1]);
 
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
 	pin(rank);
-	for (int i = 3; i < argc; i++) {
-		int count = (int)(labs(atol(argv[i])) / (long)sizeof(double));
+	for (int i = 2; i < argc; i += 2) {
+		enum test test = named(argv[i]);
+		int count = (int)(atol(argv[i + 1]) / (long)sizeof(double));
 		double *in = filled((size_t)count * (test == ALLTOALL || test == REDUCESCATTER ? ranks : 1), rank + 1);
 		double *out = filled((size_t)count * (test == ALLTOALL || test == ALLGATHER ? ranks : 1), rank + 1);
 		long iterations = 0;
