@@ -31,7 +31,7 @@ func Reduce[T any](ctx context.Context, g *Group, in, out []T, op Op, root int) 
 
 // Allreduce combines all ranks' in, element by element, into every rank's out.
 // All get the same bits, and so does another run with the same inputs, table of
-// algorithms and placement of ranks on hosts.
+// algorithms and placement of ranks on hosts and caches.
 func Allreduce[T any](ctx context.Context, g *Group, in, out []T, op Op) error {
 	return whole(ctx, g, schedule.Allreduce, in, out, op, 0)
 }

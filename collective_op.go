@@ -29,8 +29,8 @@ const (
 )
 
 // OpFunc is an operation of your own. It must be associative, but need not
-// commute: a comes from lower ranks than b. It may run on any goroutine, and must
-// not block or use the endpoint. If it panics, the collective fails.
+// commute: a comes from lower ranks than b. It may run on any goroutine, beside the
+// endpoint's other work, and must not block or use the endpoint. If it panics, the collective fails.
 type OpFunc[T any] func(a, b T) T
 
 // SliceFunc is an [OpFunc] that takes runs of elements, which spares a call for each.

@@ -41,7 +41,9 @@ func (ch *channel) offerMemory() {
 	ch.neighbours = ch.layout.Neighbours()
 	offer := make([]byte, local.OfferSize)
 	if ch.neighbours[0] == ch.layout.Rank && ch.connectedByMemory() {
-		ch.arena, _ = local.Create(len(ch.neighbours), offer) // without one, its record says so
+		var err error
+		ch.arena, err = local.Create(len(ch.neighbours), offer)
+		ch.logUnshared(err)
 	}
 	ch.loadSetUp(offering, schedule.Broadcast, nil, offer)
 }
@@ -49,17 +51,25 @@ func (ch *channel) offerMemory() {
 // attachMemory starts the second.
 func (ch *channel) attachMemory() {
 	self, record := slices.Index(ch.neighbours, ch.layout.Rank), make([]byte, local.RecordSize)
+	var err error
 	if self > 0 && ch.connectedByMemory() {
-		ch.arena, _ = local.Attach(self, len(ch.neighbours), ch.buffers[schedule.Out])
+		ch.arena, err = local.Attach(self, len(ch.neighbours), ch.buffers[schedule.Out])
 	}
 	if ch.arena != nil {
-		var err error
 		ch.handle, err = ch.group.host.Follow((*arenaSource)(ch))
 		if err == nil {
 			ch.arena.Record(record)
 		}
 	}
+	ch.logUnshared(err) // its record stays zero, which tells the others
 	ch.loadSetUp(attaching, schedule.Allgather, record, make([]byte, len(ch.neighbours)*local.RecordSize))
+}
+
+func (ch *channel) logUnshared(err error) {
+	if err != nil {
+		ch.group.logger.Info("the ranks of this host cannot share memory, so their collectives use messages",
+			"subsys", "ep_ctrl", "rank", ch.layout.Rank, "cause", err)
+	}
 }
 
 func (ch *channel) loadSetUp(next stage, kind schedule.Kind, in, out []byte) {

@@ -251,7 +251,12 @@ func simulateIn(t *testing.T, seed uint64, flooded, large bool) {
 		size += MaxMesh
 	}
 	for _, kind := range reference.Kinds() {
-		names := schedule.Algorithms(kind)
+		// Simulated ranks share no memory. Adding to these choices would change what each seed does.
+		late := !slices.Contains([]schedule.Kind{schedule.Broadcast, schedule.Reduce, schedule.Allreduce}, kind)
+		names := slices.DeleteFunc(schedule.Algorithms(kind), func(name string) bool { return name == "shared" || name == "caches" || name == "hosts" && late })
+		if seed%5 == 0 && slices.Contains(schedule.Algorithms(kind), "hosts") {
+			rows += fmt.Sprintf("%v * * hosts 4k;", kind)
+		}
 		rows += fmt.Sprintf("%v * * %s %dk;", kind, names[c.Rand.IntN(len(names))], []int{4, 17, 70}[seed%3])
 	}
 	var everyone, places []int

@@ -52,7 +52,9 @@ func TestPiecesMoveWithoutTheLock(t *testing.T) {
 		sent, got := bytes.Repeat([]byte("weft"), 1<<20), make([]byte, 4<<20)
 		source, sink := watch(p.endpoint, sent), watch(server, got)
 		var sending sync.WaitGroup
-		sending.Go(func() { p.endpoint.Do(t.Context(), Transfer{Kind: Send, Peer: p, Buffer: mem.Buffer{Indirect: source}}) })
+		sending.Go(func() {
+			p.endpoint.Do(t.Context(), Transfer{Kind: Send, Peer: p, Buffer: mem.Buffer{Indirect: source}})
+		})
 		err := server.Do(t.Context(), Transfer{Kind: Recv, Buffer: mem.Buffer{Indirect: sink}}).Err
 		sending.Wait()
 		if err != nil || !bytes.Equal(sent, got) {

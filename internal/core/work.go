@@ -33,7 +33,7 @@ func (s *shard) Offload(w *collective.Work) {
 func (s *shard) staff(w *collective.Work) {
 	s.Lock()
 	defer s.Unlock()
-	for w.Helper == nil && !s.Closed() && w.Take() {
+	for w.Helper == nil && w.Take() {
 		s.perform(w)
 		if !s.Closed() {
 			s.Round()

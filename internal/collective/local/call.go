@@ -70,7 +70,7 @@ const (
 	sliceFrom = 16 << 10
 	// A block is cut into about minChunks pieces, so that a reader can start before the writer ends.
 	// Under minPiece the rounds would cost more than that gains.
-	minChunks = 4
+	minChunks = 8
 	minPiece  = 8 << 10
 	maxLag    = depth / 2
 	// streamFrom is the output of all ranks together from which it is written with non-temporal stores.
@@ -215,7 +215,7 @@ func (a *Arena) move() bool {
 			if a.Budget < 0 {
 				return false
 			}
-			a.wakeSleepers()
+			a.wakeKnownSleepers() // a fence would wait for the whole piece to be stored, and Advance ends with one
 		}
 	}
 	if a.direct && a.posts && !a.allHaveTaken(t.next+uint64(a.rounds)) {

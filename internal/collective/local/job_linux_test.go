@@ -233,6 +233,19 @@ func runPlaced(t *testing.T, hosts string, cfg weft.JoinConfig) (sharing int) {
 		}
 		return err
 	}, func(int) {})
+	for late := range hosts {
+		var entered atomic.Int64
+		onRanks(func(rank int) error {
+			if rank == late {
+				time.Sleep(2 * time.Millisecond) // long enough for the others to fall asleep
+			}
+			entered.Add(1)
+			if err := weft.Barrier(t.Context(), groups[rank]); err != nil || entered.Load() == int64(len(hosts)) {
+				return err
+			}
+			return errors.New("it left a barrier before all had entered")
+		}, func(int) {})
+	}
 	sharing = doorbells(t)
 	onRanks(func(rank int) error { return groups[rank].Close() }, func(int) {})
 	if left := doorbells(t); left > 0 || strings.Contains(read(t, "/proc/self/maps"), "memfd:weft") {

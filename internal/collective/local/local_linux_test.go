@@ -130,6 +130,11 @@ func (h *host) run(cases []*reference.Case) (direct int) {
 				if err := c.CheckRank(rank); err != nil {
 					h.t.Fatal(err)
 				}
+				for other := range size {
+					if c.Kind == schedule.Barrier && (at[other] < at[rank] || at[other] == at[rank] && !begun[other]) {
+						h.t.Fatalf("rank %d left a barrier that rank %d has not entered", rank, other)
+					}
+				}
 				if a.direct {
 					direct++
 				}

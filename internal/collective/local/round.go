@@ -133,6 +133,10 @@ func (a *Arena) Arm() bool {
 func (a *Arena) wakeSleepers() {
 	checkpoint()
 	mem.Fence()
+	a.wakeKnownSleepers()
+}
+
+func (a *Arena) wakeKnownSleepers() {
 	for i := range a.sleepers {
 		if a.sleepers[i].Load() == 0 {
 			continue
