@@ -220,3 +220,24 @@ func TestPendingAndTimeoutsSeeEveryShard(t *testing.T) {
 		t.Errorf("a receive from the wrong peer: %v", err)
 	}
 }
+
+func TestAMessageThatNobodyWantsDoesNotPutItsShardFirst(t *testing.T) {
+	s, held := newStar(t, weft.Config{}, 2), 0
+	send := func(client int, tag weft.Tag, n int) {
+		for range n {
+			check(t, s.up[client].Send(t.Context(), tag, nil))
+		}
+		held += n
+		eventually(t, "they have arrived", func() bool { return s.server.Stats().Received == uint64(held) })
+	}
+	send(1, 9, 1)
+	send(0, 1, 1)
+	send(1, 1, 500)
+	passed := 0
+	for must(s.server.Recv(t.Context(), weft.Match{Tag: 1}, nil)).From != s.down[0] {
+		passed++
+	}
+	if passed > 400 { // a shard whose lock is taken is passed over too
+		t.Errorf("%d younger messages were received first", passed)
+	}
+}

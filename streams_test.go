@@ -158,6 +158,18 @@ func TestStreams(t *testing.T) {
 			sendLong(t, p.ba, p.ab, buf)
 		})
 	}
+	run("stay for a message that is received late", func(t *testing.T, buf []byte) {
+		var r relay
+		p := relayedPair(t, weft.Config{}, &r)
+		send := p.ab.StartSend(1, data)
+		time.Sleep(2500 * time.Millisecond) // longer than idle ones stay
+		open := p.ba.Stats().Streams
+		must(p.ba.Recv(p.ctx, 1, buf))
+		check(t, send.Wait(p.ctx))
+		if open == 0 || r.onLink.Load() > 1<<20 {
+			t.Errorf("%d streams were open, and the link carried %d bytes", open, r.onLink.Load())
+		}
+	})
 	run("go on without one that falls silent", func(t *testing.T, buf []byte) {
 		r := &relay{pass: func(connection int, carried int64) bool {
 			if connection == 1 && carried > 100<<10 {

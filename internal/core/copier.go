@@ -81,7 +81,7 @@ type copying struct {
 	stopped  atomic.Bool
 }
 
-// workers is an endpoint's goroutines that copy. They exist only while there is work.
+// workers is a shard's goroutines that copy. They exist only while there is work.
 type workers struct {
 	waiting []*batchRun
 	running int
@@ -106,8 +106,9 @@ func (r *batchRun) callCopiers() {
 	r.queued = true
 	e.workers.waiting = append(e.workers.waiting, r)
 	// The program is computing meanwhile, or its callers copy too, so half the cores are left to it.
-	if e.workers.running == 0 || e.workers.running < runtime.GOMAXPROCS(0)/2 {
+	if e.workers.running == 0 || int(e.spread.workers.Load()) < runtime.GOMAXPROCS(0)/2 {
 		e.workers.running++
+		e.spread.workers.Add(1)
 		go e.work()
 	}
 }
@@ -128,6 +129,7 @@ func (e *Endpoint) work() {
 		r.advance()
 	}
 	w.running--
+	e.spread.workers.Add(-1)
 	e.shard.Leave()
 }
 

@@ -38,7 +38,7 @@
 // block. Their completions run under it too, so a completion never posts: it defers
 // a task to the end of the polling round. A goroutine that holds one shard's lock
 // never waits for another's, and posts mail to it instead; only spread.withAll takes
-// several, in order. Every other mutex here comes after a shard's.
-// A few functions of a client's are called under the lock, to
-// report an event. They must not call core, apart from [WaitObject.Signal].
+// several, in order. Every other mutex here comes after a shard's. A few functions of a
+// client's are called under the lock, to report an event. They must not call core, apart
+// from [WaitObject.Signal].
 package core

@@ -156,7 +156,7 @@ func (e *Endpoint) connect(ctx context.Context, addr string, redirected *redirec
 	e.shard.Lock()
 	defer e.shard.Unlock()
 	if !e.stopping {
-		e.shard.pollAll() // the last holder of the address may just have gone
+		e.shard.awaitRound(ctx) // the last holder of the address may just have gone
 	}
 	var p *engine.Peer
 	if !e.stopping {

@@ -30,6 +30,7 @@ type spread struct {
 	members atomic.Pointer[[]*Endpoint]
 	hot     atomic.Uint64            // a bit for each shard that has links to poll
 	recent  atomic.Pointer[Endpoint] // where the last receive from anyone found its message
+	workers atomic.Int32             // in all the shards
 
 	// These need the first shard's lock.
 	config   engine.Config

@@ -192,6 +192,21 @@ func (s *shard) pollAll() {
 	s.poll()
 }
 
+// awaitRound is pollAll that also works while another poller is in the middle of a round. It gives
+// up when ctx ends.
+func (s *shard) awaitRound(ctx context.Context) {
+	if !s.Suspended() {
+		s.pollAll()
+		return
+	}
+	for range 2 { // the first mail may be read at the end of that round
+		w := new(progress.Waiter)
+		if s.Post(func() { s.Duty.Wake(w) }) {
+			_ = s.wait(ctx, w) // the caller finds that out at its next wait
+		}
+	}
+}
+
 // flushTogether sends what was written to p, for a caller that waits until that has left.
 // Callers that send at about the same time share one system call: all but the last leave
 // the flush to it, and their waits park. It may release the lock.

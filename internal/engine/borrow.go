@@ -352,7 +352,7 @@ func (m *Message) receiveBuffer(op *Op) {
 	op.Extend()
 	op.message, op.session, m.receive = m, s, op
 	op.off, op.end = 0, min(m.Len, op.Buffer.Len())
-	if op.end > quantum && s.state == open {
+	if op.end > int64(s.eagerLimit) && s.state == open {
 		s.schedule(op, copying)
 	} else {
 		op.copyBuffer()

@@ -139,6 +139,9 @@ func (q *Queue) takeKept(op *Op) bool {
 		if m == nil {
 			break
 		}
+		if op.Peer == nil {
+			q.lastTaken = m.seq
+		}
 		if op.Flags&Multi == 0 {
 			m.Claim()
 			m.deliver(op)

@@ -162,7 +162,8 @@ func (s *Session) Poll(ready bool) bool {
 		moved = s.pump() || moved
 	}
 	if s.absence != nil && err == nil {
-		err = s.afterAbsence()
+		s.sendRefused()
+		err = s.absence.failure
 	}
 	if err != nil {
 		s.end(err)
@@ -203,6 +204,7 @@ func (s *Session) pump() (moved bool) {
 		return true
 	}
 	moved = s.advance(&s.copies) || moved
+	s.sendRefused()
 	return !s.full && s.advance(&s.streams) || moved
 }
 

@@ -112,14 +112,11 @@ func (s *Session) rejoin() bool {
 	return op != nil
 }
 
-// afterAbsence ends a Poll in which the lock may have been released. It sends what was refused, and
-// returns what the session is to end with.
-func (s *Session) afterAbsence() error {
-	a := s.absence
-	if a.refused {
+// sendRefused sends what others posted while the link only looked full.
+func (s *Session) sendRefused() {
+	if a := s.absence; a != nil && a.refused {
 		a.refused, s.full = false, false
 		s.sendBacklog()
 		s.sendQueued()
 	}
-	return a.failure
 }

@@ -70,7 +70,10 @@ type sharing struct {
 	catching  bool
 	unseen    []unseen
 	spare     *wildcard
-	// keptSince is 0 if the Queue keeps no tagged message, and else at most the number of the oldest.
+	// keptSince is 0 if the Queue keeps no tagged message, and else about the number of the oldest.
+	// One that receives from anyone pass over would put its shard first for ever, so it is no lower
+	// than lastTaken, the number of the last that such a receive took.
+	lastTaken uint64
 	keptSince atomic.Uint64
 }
 
@@ -109,7 +112,7 @@ func (q *Queue) Oldest() uint64 { return q.keptSince.Load() }
 func (q *Queue) noteOldest() {
 	var oldest uint64
 	if m := q.unexpected.match(wire.Tagged, nil, 0, ^uint64(0)); m != nil {
-		oldest = m.seq
+		oldest = max(m.seq, q.lastTaken)
 	}
 	if oldest != q.keptSince.Load() {
 		q.keptSince.Store(oldest)
@@ -251,7 +254,7 @@ func (q *Queue) catchUp(listedAt uint64) (took bool) {
 			}
 			w.mu.Unlock()
 			if op != nil {
-				took = took || u.at == listedAt
+				took, q.lastTaken = took || u.at == listedAt, m.seq
 				m.Claim()
 				m.deliver(op)
 			}

@@ -15,6 +15,9 @@ import (
 const (
 	// silentFor is how long a stream may owe bytes and bring none, before it counts as broken.
 	silentFor = 2 * time.Second
+	// abandonedAfter is how long a stream may be idle. Its sender closes it much sooner, unless a
+	// transfer waits for its receive.
+	abandonedAfter = time.Minute
 	// awaitStreams is how long copies wait for a stream, before they fail and go on the link.
 	awaitStreams = 500 * time.Millisecond
 	// maxTries is how many streams may break in one piece.
@@ -111,6 +114,9 @@ func (s *set) end(t *transfer) {
 	}
 	t.over = true
 	s.copies--
+	if i := slices.Index(s.waiting, t); i >= 0 {
+		s.waiting = slices.Delete(s.waiting, i, i+1)
+	}
 	for _, f := range s.fetchers {
 		if f.touching == t {
 			f.retire()
@@ -313,7 +319,7 @@ func (s *set) tickFetchers(at time.Duration) {
 		if got := f.got.Load(); got != f.gotSeen {
 			f.gotSeen, f.usedAt = got, at
 		}
-		if len(f.asked) == 0 && at-f.usedAt > idleAfter || len(f.asked) > 0 && at-f.usedAt > silentFor {
+		if at-f.usedAt > abandonedAfter || len(f.asked) > 0 && at-f.usedAt > silentFor {
 			f.interrupt()
 		}
 	}
@@ -322,10 +328,9 @@ func (s *set) tickFetchers(at time.Duration) {
 	}
 	s.dial(s.inward(), len(s.fetchers), s.want)
 	if len(s.fetchers) == 0 && at-s.loneSince > awaitStreams {
-		for _, t := range s.waiting {
-			s.end(t)
+		for len(s.waiting) > 0 {
+			s.end(s.waiting[0])
 		}
-		s.waiting = nil
 		s.shunFor = min(max(2*s.shunFor, 8*awaitStreams), lastPause)
 		s.shunTill = at + s.shunFor
 	}

@@ -54,11 +54,11 @@ func (t *transfer) hasPieces() bool { return len(t.again) > 0 || t.Off < t.End }
 func (s *set) schedule() {
 	for len(s.waiting) > 0 {
 		t := s.waiting[0]
-		if !t.over && !s.askNext(t) {
+		if !s.askNext(t) {
 			return
 		}
 		s.waiting[0], s.waiting = nil, s.waiting[1:]
-		if !t.over && t.hasPieces() {
+		if t.hasPieces() {
 			s.waiting = append(s.waiting, t)
 		}
 	}

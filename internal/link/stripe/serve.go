@@ -235,14 +235,19 @@ func (v *server) send(runs net.Buffers) error {
 	})
 }
 
-// tickServers leaves an idle stream to the receiver for a while, which knows that no request is on its way.
+// tickServers closes idle streams. While a window is open, those that it will need stay: its
+// receive may come at any time, and that side may be unable to dial.
 func (s *set) tickServers(at time.Duration) {
+	keep := 0
+	if len(s.windows) > 0 {
+		keep = s.wanted()
+	}
+	spare := len(s.servers) - keep
 	for _, v := range s.servers {
-		if v.touching == nil && at-v.usedAt > 2*idleAfter {
+		if spare > 0 && v.touching == nil && at-v.usedAt > idleAfter {
 			v.interrupt()
+			spare--
 		}
 	}
-	if len(s.windows) > 0 && at-s.policy.notedAt < idleAfter { // or else they only wait for receives
-		s.replaceServers()
-	}
+	s.replaceServers()
 }
