@@ -237,7 +237,7 @@ func TestAMessageThatNobodyWantsDoesNotPutItsShardFirst(t *testing.T) {
 	for must(s.server.Recv(t.Context(), weft.Match{Tag: 1}, nil)).From != s.down[0] {
 		passed++
 	}
-	if passed > 400 { // a shard whose lock is taken is passed over too
+	if passed > 400 { // a shard whose lock is taken may be passed over for a while
 		t.Errorf("%d younger messages were received first", passed)
 	}
 }

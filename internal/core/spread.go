@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"runtime"
 	"slices"
 	"sync"
@@ -186,35 +187,34 @@ func (e *Endpoint) lockFor(p *Peer) *Endpoint {
 	return e
 }
 
+// maxOvertaking is how many later messages may be received first, because the shard of an earlier
+// one is in use. With none, all handlers would queue for one lock.
+const maxOvertaking = 256
+
 // lockForAnyone chooses the shard that has kept a message longest, unless it is in use and
-// another has one too. If none has any, it is where the last one came.
+// another has one nearly as old. If none has any, it is where the last one came.
 func (sp *spread) lockForAnyone() *Endpoint {
-	chosen := sp.recent.Load()
-	for tried := uint64(0); ; {
-		e := sp.keptLongest(tried)
-		if e == nil {
-			chosen.shard.Lock()
-			return chosen
-		}
-		if tried == 0 {
-			chosen = e
-		}
+	chosen, oldest := sp.keptLongest(0)
+	for e, at, tried := chosen, oldest, uint64(0); e != nil && at <= oldest+maxOvertaking; e, at = sp.keptLongest(tried) {
 		if e.shard.mu.TryLock() {
 			return e
 		}
 		tried |= 1 << e.shard.index
 	}
+	chosen = cmp.Or(chosen, sp.recent.Load())
+	chosen.shard.Lock()
+	return chosen
 }
 
-// keptLongest returns the shard that has kept a message longest, among those whose bit is not set, or nil.
-func (sp *spread) keptLongest(except uint64) (found *Endpoint) {
-	var oldest uint64
+// keptLongest returns the shard that has kept a message longest, among those whose bit is not set,
+// and that message's number. It returns nil if they keep none.
+func (sp *spread) keptLongest(except uint64) (found *Endpoint, oldest uint64) {
 	for i, e := range sp.all() {
 		if at := e.queue.Oldest(); at != 0 && except&(1<<i) == 0 && (found == nil || at < oldest) {
 			found, oldest = e, at
 		}
 	}
-	return found
+	return found, oldest
 }
 
 // postReceive posts a receive. It may release the lock, and op may have been freed when it returns.
@@ -225,11 +225,15 @@ func (e *Endpoint) postReceive(op *engine.Op) {
 	}
 	listedAt := e.queue.PostAnywhere(op)
 	tried := uint64(1) << e.shard.index
-	if listedAt == 0 || e.spread.keptLongest(tried) == nil {
+	if listedAt == 0 {
+		return
+	}
+	other, _ := e.spread.keptLongest(tried)
+	if other == nil {
 		return
 	}
 	e.shard.Unlock()
-	for other := e.spread.keptLongest(tried); other != nil; other = e.spread.keptLongest(tried) {
+	for ; other != nil; other, _ = e.spread.keptLongest(tried) {
 		tried |= 1 << other.shard.index
 		other.shard.Lock()
 		took := other.queue.CatchUp(listedAt)
