@@ -192,3 +192,20 @@ func TestJoinLogsWhatItWaitsFor(t *testing.T) {
 		return err
 	})
 }
+
+func TestShrinkSaysWhomItWaitsFor(t *testing.T) {
+	t.Setenv("WEFT_WAIT_WARNING", "1ms")
+	var log logBook
+	g := joinAll(t, 3, weft.JoinConfig{Config: weft.Config{Logger: log.logger()}})[0]
+	const said = "2 ranks have not called Shrink, starting with [1 2]"
+	ctx, cancel := context.WithCancel(t.Context())
+	go func() {
+		for log.count(said) == 0 && ctx.Err() == nil {
+			time.Sleep(time.Millisecond)
+		}
+		cancel()
+	}()
+	if _, err := g.Shrink(ctx); !errors.Is(err, context.Canceled) || !strings.Contains(err.Error(), said) {
+		t.Errorf("got %v", err)
+	}
+}

@@ -55,6 +55,23 @@ func (g *Group) Shrink(done func(survivors []int, err error)) {
 	}
 }
 
+// ShrinkObstacle says what a Shrink that has not ended is waiting for.
+func (g *Group) ShrinkObstacle() string {
+	if c := g.shrink.coordinator; c < g.layout.Rank {
+		return fmt.Sprintf("rank %d has not called Shrink, or waits for others to", c)
+	}
+	var ranks []int
+	for _, m := range g.contacts {
+		if !m.heardFrom() {
+			ranks = append(ranks, m.rank)
+		}
+	}
+	slices.Sort(ranks)
+	return fmt.Sprintf("%d ranks have not called Shrink, starting with %v", len(ranks), ranks[:min(len(ranks), maxAbsent)])
+}
+
+func (m *member) heardFrom() bool { return m.voted || m.decision != nil || m.gone != nil }
+
 // Break stops a group that this rank is about to replace.
 func (g *Group) Break(doing string) {
 	g.Fail(cmp.Or(g.cause, &Failure{g.layout.Rank, fmt.Errorf("%w: it is %s the group", ErrAbandoned, doing)}))
@@ -121,7 +138,7 @@ func (g *Group) coordinate() {
 		}
 	}
 	for ; s.heard < g.layout.Size; s.heard++ {
-		if m := g.member(s.heard); !m.voted && m.decision == nil && m.gone == nil {
+		if !g.member(s.heard).heardFrom() {
 			return
 		}
 	}

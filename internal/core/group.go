@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/weft/weft/internal/collective"
 	"github.com/weft/weft/internal/collective/local"
@@ -181,7 +182,15 @@ func (g *Group) Shrink(ctx context.Context) (survivors []int, next *Group, err e
 		survivors, err = ranks, cause
 		g.shard.Duty.Wake(&waiter)
 	})
-	if ended := g.shard.wait(ctx, &waiter); ended != nil {
+	patience, stop := context.WithTimeout(ctx, param.WaitWarning.Get())
+	defer stop()
+	ended := g.shard.wait(patience, &waiter)
+	if ended != nil && ctx.Err() == nil {
+		g.endpoint.node.Config().Logger.Warn("Shrink is waiting: "+g.inner.ShrinkObstacle(), param.SubsystemKey, "ep_data", "rank", g.inner.Rank())
+		ended = g.shard.wait(ctx, &waiter)
+	}
+	if ended != nil {
+		ended = fmt.Errorf("%w: %s", ctx.Err(), g.inner.ShrinkObstacle())
 		g.inner.Close()
 		err = ended
 	}

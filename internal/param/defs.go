@@ -48,7 +48,7 @@ var (
 	JobID = define("WEFT_JOB_ID", text, "", "the launcher's",
 		"A name that the ranks of one job share, and no other job has. Join turns away a rank that has another.")
 	WaitWarning = define("WEFT_WAIT_WARNING", duration, 10*time.Second, "10s",
-		"How long Join or a collective waits before it logs what it is waiting for.")
+		"How long Join, Grow, Shrink or a collective waits before it logs what it is waiting for.")
 	Collectives = define("WEFT_COLLECTIVES", text, "", "none",
 		"Rows to put first in the table of collective algorithms, between semicolons.")
 	LogLevel = define("FI_LOG_LEVEL", level, slog.LevelWarn, "warn",
