@@ -232,7 +232,8 @@ func (g *Group) Close() error {
 func (g *Group) refuse(name string, err error) error { return failure(name, nil, g.refusal(name, err)) }
 
 func (g *Group) refusal(name string, err error) *RankError {
-	if first := g.inner.Fail(g.rank, fmt.Errorf("in %s: %w", name, err)); first.Rank != g.rank {
+	g.inner.Fail(g.rank, fmt.Errorf("in %s: %w", name, err))
+	if first := g.inner.FirstCause(); first != nil && first.Rank != g.rank {
 		return first.Then(err)
 	}
 	return &RankError{Rank: g.rank, Err: err}

@@ -72,19 +72,22 @@ func (g *Group) unexplained(f *Failure) bool {
 	return g.first == nil && errors.Is(f, fault.PeerLost) && f.Rank != g.layout.Rank && !g.member(f.Rank).neighbour
 }
 
-// Fail ends every call of this rank, now and later, and tells the other ranks. It returns
-// the first cause, which is f unless the group had another already.
-func (g *Group) Fail(f *Failure) *Failure {
-	if g.closed {
-		return f
-	}
-	f = g.firstCause(f)
+// Fail ends every call of this rank, now and later, and tells the other ranks. They
+// fail with f, unless the group has an earlier cause.
+func (g *Group) Fail(f *Failure) {
 	if !g.stopped {
-		g.stopped = true
+		f, g.stopped = g.firstCause(f), true
 		g.restrict(g.noticeOf(f), f)
 		g.sweepAll()
 	}
-	return f
+}
+
+// FirstCause returns why an open group is broken, or nil.
+func (g *Group) FirstCause() *Failure {
+	if g.closed {
+		return nil
+	}
+	return g.first
 }
 
 // Close ends every call of this rank with fault.Closed, and tells the other

@@ -200,12 +200,18 @@ func (g *Group) Shrink(ctx context.Context) (survivors []int, next *Group, err e
 	return survivors, &Group{g.endpoint, g.shard, g.inner.Subgroup(survivors, collective.ShrinkSalt)}, nil
 }
 
-// Fail breaks the group, with a rank to blame. It returns the first cause, which
-// may be an earlier one.
-func (g *Group) Fail(rank int, err error) *collective.Failure {
+// Fail breaks the group, with a rank to blame unless it has an earlier cause.
+func (g *Group) Fail(rank int, err error) {
 	g.shard.Lock()
 	defer g.shard.Unlock()
-	return g.inner.Fail(&collective.Failure{Rank: rank, Err: err})
+	g.inner.Fail(&collective.Failure{Rank: rank, Err: err})
+}
+
+// FirstCause returns why an open group is broken, or nil.
+func (g *Group) FirstCause() *collective.Failure {
+	g.shard.Lock()
+	defer g.shard.Unlock()
+	return g.inner.FirstCause()
 }
 
 // Close leaves the group, without waiting for the other ranks.

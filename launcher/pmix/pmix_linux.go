@@ -32,7 +32,7 @@ type value struct {
 
 type info struct {
 	key   [512]byte
-	flags uint32
+	_     uint32 // flags
 	value value
 }
 
