@@ -140,7 +140,7 @@ func OverSockets(path string) bool {
 
 func (p *Peer) ways() engine.Ways {
 	w := p.inner.Ways()
-	if OverSockets(p.path) {
+	if OverSockets(p.path) && !mrail.OverAdapters(p.conn) {
 		return engine.Ways{Socket: w.OneCopy + w.Staged}
 	}
 	return w

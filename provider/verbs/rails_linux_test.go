@@ -24,7 +24,7 @@ func TestTwoAdaptersShareTransfersAndOneMayBeLost(t *testing.T) {
 	needGuest(t)
 	const address = "203.0.113.1/24 dev rdma1"
 	run(t, "ip link add rdma1 mtu 9000 up type dummy; ip address add "+address+"; rdma link add rxe1 type rxe netdev rdma1")
-	t.Cleanup(func() { run(t, "ip address flush dev rdma1") }) // an adapter that this process has opened cannot be removed
+	t.Cleanup(func() { run(t, "ip address flush dev rdma1; ip link set rdma1 down") }) // an adapter that this process has opened cannot be removed
 	t.Setenv("WEFT_TRAFFIC_CLASS", "106")
 	ctx, cfg := needAdapter(t), weft.Config{Provider: "mrail", Rails: []string{"verbs"}, Secret: []byte("a secret that both ends have")}
 	far := open(t, cfg)
@@ -64,6 +64,9 @@ func TestTwoAdaptersShareTransfersAndOneMayBeLost(t *testing.T) {
 		t.Logf("after %v: %+v", time.Since(began), p.Stats().Rails)
 	}
 	until(2)
+	if ways := p.Stats().Ways; ways.OneCopy == 0 {
+		t.Errorf("the bytes count as having moved so: %+v", ways)
+	}
 	exercise("ip address del " + address)
 	until(1)
 	if !slices.ContainsFunc(p.Stats().Rails, func(r weft.RailStats) bool { return r.State != weft.RailUp }) {

@@ -41,6 +41,12 @@ const (
 // directConn is a Conn that is a link.Direct.
 type directConn struct{ *Conn }
 
+// OverAdapters reports whether c is a link over rails that has been given any over RDMA.
+func OverAdapters(c link.Conn) bool {
+	_, direct := c.(directConn)
+	return direct
+}
+
 // direct is the state of a pipe's one-sided transfers.
 type direct struct {
 	turn      int // rotates the rails that are as good as each other

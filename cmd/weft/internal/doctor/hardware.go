@@ -82,8 +82,13 @@ func TestHardware(ctx context.Context, root fs.FS, report func(Finding)) {
 		report(found("gpu", "%d is %s, at %s on NUMA node %d", i, gpu.Model, gpu.BusID, places[i].Node))
 	}
 	ports := h.adapterPorts(tree)
-	for _, p := range ports {
-		report(found("adapter", "%s has %g Gb/s, on NUMA node %d, and the interface %q", p.name, p.Gbps, p.Node, p.iface))
+	addrs, _ := connect.HostAddrs() // then no port has one
+	for i, p := range ports {
+		f := found("adapter", "%s has %g Gb/s, on NUMA node %d, and the interface %q", p.name, p.Gbps, p.Node, p.iface)
+		if !slices.ContainsFunc(addrs, func(a connect.HostAddr) bool { return a.Interface.Name == p.iface && a.IP.Zone() == "" }) {
+			f, ports[i].iface = f.but(Note, "to have it tested and used, give it an IP address, on InfiniBand through IPoIB"), ""
+		}
+		report(f)
 	}
 	for _, r := range routes(usableProviders(), places, ports) {
 		if err := r.test(ctx, report); err != nil {
