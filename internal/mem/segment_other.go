@@ -21,3 +21,6 @@ func CanSpareMapping() bool { return false }
 
 // Close leaves the memory to the collector.
 func (*Segment) Close() {}
+
+// CloseFile does nothing, as a Segment has no descriptor.
+func (*Segment) CloseFile() {}
