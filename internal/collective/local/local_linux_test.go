@@ -112,7 +112,8 @@ func (h *host) run(cases []*reference.Case) (direct int) {
 				h.begin(rank, c, uint64(at[rank]))
 				begun[rank], short[rank] = true, a.Short()
 			}
-			before, finished := a.Moved(), false
+			var finished bool
+			before := a.Moved()
 			asleep[rank], a.Budget = false, h.rng.IntN(100_000)
 			if short[rank] != nil && h.rng.IntN(3) > 0 {
 				finished = a.Try(short[rank], a.Signature, a.In, a.Out, 0) == Finished
