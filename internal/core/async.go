@@ -142,6 +142,9 @@ func (a *Async) wait(ctx context.Context) {
 	for !a.ended.Load() {
 		if h, ok := a.work.(helpable); ok {
 			h.help(ctx)
+			if err := ctx.Err(); err != nil { // work that is left wakes w again, so the wait would not see it
+				a.cancel(err)
+			}
 		}
 		if a.ended.Load() {
 			break

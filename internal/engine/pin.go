@@ -19,7 +19,7 @@ type Pin mapping
 // pinnable returns the mapping of a region if it serves such an access to the n bytes at address now.
 func (p *Peer) pinnable(kind Kind, key, address uint64, n int64) *mapping {
 	s := p.session
-	if s == nil || s.mapped == nil || p.hooked {
+	if s == nil || s.mapped == nil || p.hooked || n < 0 { // the span of a list's ranges can overflow
 		return nil
 	}
 	need := RightWrite

@@ -60,6 +60,12 @@ func (f FileSpan) Read(dst []byte, off int64) error {
 	return fileFailure(err)
 }
 
+// Holds reports whether the file can be read, and is known to have the first n bytes of f.
+func (f FileSpan) Holds(n int64) bool {
+	info, err := f.File.Stat()
+	return err == nil && info.Size()-f.Off >= n && f.Read(make([]byte, 1), 0) == nil
+}
+
 // Write stores src at off in f.
 func (f FileSpan) Write(src []byte, off int64) error {
 	_, err := f.File.WriteAt(src, f.Off+off)

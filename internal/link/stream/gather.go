@@ -79,6 +79,9 @@ func (c *conn) StreamFile(id uint64, from mem.FileSpan) (int, error) {
 		return 0, nil
 	}
 	n, sent := int(min(from.Size, chunk, int64(max(pipe.Room(), direct)))), 0
+	if !from.Holds(int64(n)) { // zeros would land in place of the bytes that it lacks
+		return 0, errors.ErrUnsupported
+	}
 	c.addPieceHeader(id, n)
 	c.flush()
 	if !c.blocked {
