@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"sync"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -67,7 +68,7 @@ func listenOnFile(name string) (net.Listener, error) {
 	listener.SetUnlinkOnClose(false)
 	defer os.Remove(temporary)
 	l := &fileListener{UnixListener: listener, name: name}
-	l.file, err = chmodSocket(temporary, directory.Mode().Perm()|0o600)
+	l.file, err = inheritPermissions(temporary, directory)
 	if err == nil {
 		err = publish(temporary, name)
 	}
@@ -78,8 +79,8 @@ func listenOnFile(name string) (net.Listener, error) {
 	return l, nil
 }
 
-// chmodSocket follows no symbolic link, which another user of the directory could have put there.
-func chmodSocket(name string, mode fs.FileMode) (fs.FileInfo, error) {
+// inheritPermissions follows no symbolic link, which another user of the directory could have put there.
+func inheritPermissions(name string, directory fs.FileInfo) (fs.FileInfo, error) {
 	f, err := os.OpenFile(name, unix.O_PATH|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return nil, err
@@ -92,7 +93,10 @@ func chmodSocket(name string, mode fs.FileMode) (fs.FileInfo, error) {
 	if info.Mode().Type() != fs.ModeSocket {
 		return nil, fmt.Errorf("another process replaced %s", name)
 	}
-	return info, os.Chmod("/proc/self/fd/"+strconv.Itoa(int(f.Fd())), mode)
+	socket := "/proc/self/fd/" + strconv.Itoa(int(f.Fd()))
+	// The group's bits must mean the directory's group. Only its members may give a file to it.
+	_ = os.Chown(socket, -1, int(directory.Sys().(*syscall.Stat_t).Gid))
+	return info, os.Chmod(socket, directory.Mode().Perm()|0o600)
 }
 
 // publish gives a socket its name. It replaces one that a killed process left, and nothing else.
