@@ -20,7 +20,8 @@ type Buffer struct {
 const maxBorrow = 1 << 40
 
 // Borrow returns a buffer of size bytes to fill and send to p. It holds old bytes, perhaps of
-// other peers' messages, so fill all that is sent.
+// other peers' messages, so fill all that is sent. If it is shared, p can see all that is put in it,
+// sent or not.
 //
 // A peer has at most 64 shared buffers, of 256 MiB together or one that is larger, and keeps them
 // until it is closed or lost. While it holds them all, further buffers are private.
@@ -85,6 +86,7 @@ func (b *Buffer) recv(ctx context.Context, e *Endpoint, m Match, limit int) (*Bu
 	if limit < 0 {
 		return nil, Status{}, failure("recv", m.From, invalid("the limit is %d, and cannot be negative", limit))
 	}
+	limit = int(min(int64(limit), maxBorrow))
 	from, tag, n, err := e.core().RecvBuffer(ctx, m.From.core(), uint64(m.Tag), uint64(m.Ignore), limit, &b.core)
 	b.held = true
 	if err == nil {

@@ -36,6 +36,7 @@ func eventually(t testing.TB, what string, holds func() bool) {
 type relay struct {
 	// pass says what to do with the next bytes of a connection that has carried so many.
 	pass    func(connection int, carried int64) bool
+	delay   func(carried int64) // comes before the next bytes of the link
 	onLink  atomic.Int64
 	streams atomic.Int64 // bytes
 }
@@ -73,6 +74,9 @@ func (r *relay) carry(connection int, to, from net.Conn) {
 		n, err := from.Read(buf)
 		if err != nil || connection > 0 && r.pass != nil && !r.pass(connection, carried) {
 			return
+		}
+		if connection == 0 && r.delay != nil {
+			r.delay(carried)
 		}
 		carried += int64(n)
 		count.Add(int64(n))

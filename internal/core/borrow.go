@@ -2,10 +2,13 @@ package core
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"math/bits"
 	"sync"
 
 	"github.com/weft/weft/internal/engine"
+	"github.com/weft/weft/internal/fault"
 	"github.com/weft/weft/internal/mem"
 )
 
@@ -18,6 +21,7 @@ type Buffer struct {
 	own     *engine.OwnBuffer
 	peers   *engine.PeerBuffer
 	private *[]byte
+	segment *mem.Segment // in place of private, if it is very long
 }
 
 // minShared is the shortest buffer that is shared. A shorter message is as quick to copy, and
@@ -29,17 +33,30 @@ var privateBuffers [64]sync.Pool
 
 func sizeClass(n int) int { return bits.Len(uint(max(n, 64) - 1)) }
 
-func (b *Buffer) usePrivate(n int) {
-	const longestKept = 64 << 20 // rounding a longer one up would waste too much
+func (b *Buffer) usePrivate(n int) error {
+	const (
+		longestKept   = 64 << 20 // rounding a longer one up would waste too much
+		longestOnHeap = 1 << 30  // Go ends the process if its heap cannot grow
+	)
+	if n > longestOnHeap {
+		segment, err := mem.NewSegment(n, true)
+		if err != nil {
+			return fmt.Errorf("no memory for %d bytes: %w", n, err)
+		}
+		segment.CloseFile()
+		b.segment, b.Bytes = segment, segment.Bytes
+		return nil
+	}
 	if n > longestKept {
 		b.Bytes = make([]byte, n)
-		return
+		return nil
 	}
 	b.private, _ = privateBuffers[sizeClass(n)].Get().(*[]byte)
 	if b.private == nil {
 		b.private = new(make([]byte, 1<<sizeClass(n)))
 	}
 	b.Bytes = (*b.private)[:n:n]
+	return nil
 }
 
 // Borrow makes b a buffer of n bytes, to be sent to p.
@@ -62,10 +79,9 @@ func (p *Peer) Borrow(b *Buffer, n int) error {
 		}
 	}
 	if b.own == nil {
-		b.usePrivate(n)
-	} else {
-		b.shard, b.Bytes = s, b.own.Bytes()[:n:n]
+		return b.usePrivate(n)
 	}
+	b.shard, b.Bytes = s, b.own.Bytes()[:n:n]
 	return nil
 }
 
@@ -107,47 +123,60 @@ func (p *Peer) handOver(ctx context.Context, tag uint64, b *Buffer) (bool, error
 // RecvBuffer makes b the next message that such a receive would take, or its first limit bytes. It
 // returns the fields of a Result, as Recv does.
 func (e *Endpoint) RecvBuffer(ctx context.Context, from *Peer, tag, ignore uint64, limit int, b *Buffer) (*Peer, uint64, int64, error) {
-	e = e.lockFor(from)
-	r := e.spareRequest()
-	op := r.newOp(Recv, from)
-	op.Tag, op.Ignore = tag, ignore
-	op.WantBuffer(int64(limit))
-	r.post(op)
-	r.wait(ctx)
-	from, tag, n, err := peerOf(op.Peer), op.Tag, op.Len, op.Err
-	var claimed *engine.Message
-	if err == nil {
-		e.foundIn(from)
-		b.peers, claimed = op.TakeBuffer(), op.Claimed
+	for {
+		e = e.lockFor(from)
+		r := e.spareRequest()
+		op := r.newOp(Recv, from)
+		op.Tag, op.Ignore = tag, ignore
+		op.WantBuffer(int64(limit))
+		r.post(op)
+		r.wait(ctx)
+		sender, sentTag, n, err := peerOf(op.Peer), op.Tag, op.Len, op.Err
+		var claimed *engine.Message
+		if err == nil {
+			e.foundIn(sender)
+			b.peers, claimed = op.TakeBuffer(), op.Claimed
+		}
+		op.Peer, r.next, e.spare = nil, e.spare, r // as in Recv, the next call frees op
+		e.shard.Unlock()
+		if claimed != nil && n <= int64(limit) { // its shard may not be the one that was waited in
+			sender.endpoint.shard.Lock()
+			b.peers = claimed.TakeBuffer()
+			sender.endpoint.shard.Unlock()
+		}
+		switch {
+		case b.peers != nil:
+			b.shard, b.Bytes = sender.endpoint.shard, b.peers.Bytes()[:n:n]
+		case err == nil:
+			t := Transfer{Kind: Recv, Peer: from, Tag: tag, Ignore: ignore}
+			err = sender.endpoint.recvPrivate(ctx, claimed, &t, b, int(min(n, int64(limit))))
+			if errors.Is(err, engine.ErrMatchAgain) {
+				b.Release()
+				continue
+			}
+			if err != nil && !errors.Is(err, fault.Truncated) {
+				sender = from
+			}
+		}
+		return sender, sentTag, n, err
 	}
-	op.Peer, r.next, e.spare = nil, e.spare, r // as in Recv, the next call frees op
-	e.shard.Unlock()
-	if claimed != nil && n <= int64(limit) { // its shard may not be the one that was waited in
-		from.endpoint.shard.Lock()
-		b.peers = claimed.TakeBuffer()
-		from.endpoint.shard.Unlock()
-	}
-	switch {
-	case b.peers != nil:
-		b.shard, b.Bytes = from.endpoint.shard, b.peers.Bytes()[:n:n]
-	case err == nil:
-		m := Message{from: from, claimed: claimed}
-		err = m.recvPrivate(ctx, b, int(min(n, int64(limit)))).Err
-	}
-	return from, tag, n, err
 }
 
-// recvPrivate receives m into n bytes of private memory. If ctx ends first, m goes back to its queue.
-func (m *Message) recvPrivate(ctx context.Context, b *Buffer, n int) Result {
-	b.usePrivate(n)
-	result := m.Recv(ctx, mem.Buffer{Bytes: b.Bytes})
-	if m.claimed != nil {
-		s := m.from.endpoint.shard
-		s.Lock()
-		m.claimed.Unclaim()
-		s.Unlock()
+// recvPrivate has t receive m into n bytes of private memory. If ctx ends first, m goes back to its queue.
+func (e *Endpoint) recvPrivate(ctx context.Context, m *engine.Message, t *Transfer, b *Buffer, n int) error {
+	noMemory := b.usePrivate(n) // m is then truncated to nothing, or it would fail every later receive too
+	t.Buffer.Bytes = b.Bytes
+	e.shard.Lock()
+	defer e.shard.Unlock()
+	r := e.spareRequest()
+	defer r.recycle()
+	op := r.add(t)
+	m.Resume(op)
+	r.wait(ctx)
+	if noMemory != nil {
+		return fmt.Errorf("%w: %w", op.Err, noMemory)
 	}
-	return result
+	return op.Err
 }
 
 // Release gives b's memory back, and leaves it empty.
@@ -155,6 +184,8 @@ func (b *Buffer) Release() {
 	switch {
 	case b.private != nil:
 		privateBuffers[sizeClass(len(*b.private))].Put(b.private)
+	case b.segment != nil:
+		b.segment.Close()
 	case b.shard != nil:
 		b.shard.Lock()
 		if b.own != nil {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/weft/weft/internal/mem"
@@ -308,6 +309,42 @@ func (op *Op) TakeBuffer() *PeerBuffer {
 	op.taken = nil
 	return b
 }
+
+// ErrMatchAgain ends a receive from Resume where any other would go back to its queue. Its buffer
+// was made for one message, so the caller starts again with WantBuffer.
+var ErrMatchAgain = errors.New("its message was withdrawn, or its sender has stalled")
+
+// standIn watches a message that a receive from anyone with WantBuffer has claimed. Resume then
+// knows whether a later one has passed it, after which it must not be given back: see stall.go.
+func (m *Message) standIn(op *Op) {
+	m.session.watch(&Op{Space: op.Space, Tag: op.Tag, Ignore: op.Ignore, Extra: &Extra{message: m}})
+}
+
+// Resume gives a message that WantBuffer has claimed to op, which accepts the same messages and has
+// a buffer. The claim ends, so op is rid of a sender that stalls, cancels or dies as any receive is.
+func (m *Message) Resume(op *Op) {
+	op.Flags = HandedOver
+	if s := m.session; s.stalls != nil {
+		for n := s.revocable.head; n != nil; n = n.next {
+			if n.item.message == m {
+				n.leave()
+				op.Unordered = true
+				break
+			}
+		}
+	}
+	if hook := m.queue().hook; hook != nil {
+		hook.Posted(op)
+	}
+	if m.gone != nil {
+		m.free()
+		op.complete(ErrMatchAgain)
+		return
+	}
+	m.deliver(op)
+}
+
+func (op *Op) resumed() bool { return op.Flags&(Peek|HandedOver) == HandedOver }
 
 // TakeBuffer ends a claimed message that lies in a shared buffer, and hands the caller that
 // buffer. It returns nil for any other message.

@@ -264,6 +264,9 @@ func (m *Message) deliver(op *Op) {
 	}
 	switch {
 	case op.Flags&Peek != 0:
+		if op.Flags&HandedOver != 0 && op.Peer == nil && m.rts != 0 {
+			m.standIn(op)
+		}
 		op.describe(m.From, m.Header, m.Len)
 		op.Extend().Claimed = m
 		op.complete(nil)

@@ -69,7 +69,7 @@ const (
 	// InDoubt marks a write or an atomic that failed after it had left, with no answer
 	// from the target, which may therefore still carry it out.
 	InDoubt
-	// HandedOver marks a send whose OwnBuffer is now the peer's. On a receive, see WantBuffer.
+	// HandedOver marks a send whose OwnBuffer is now the peer's. On a receive, see WantBuffer and Resume.
 	HandedOver
 )
 

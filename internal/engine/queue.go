@@ -94,6 +94,10 @@ func (q *Queue) enter(op *Op) { q.enterAs(op, false) }
 // enterAs gives a receive the earliest messages that it accepts, or makes it wait. young says
 // that it has the latest sequence number.
 func (q *Queue) enterAs(op *Op, young bool) {
+	if op.resumed() {
+		op.endReceive(ErrMatchAgain)
+		return
+	}
 	p := op.Peer
 	if p != nil && p.alias != nil {
 		p = p.Resolve()
