@@ -174,7 +174,7 @@ func (a *Arena) Moved() int64 { return int64(a.team.next) + int64(a.posted+a.tak
 // Lead returns about how many bytes the team can move before it has to wait for this rank.
 func (a *Arena) Lead() int64 {
 	size := int64(len(a.team.members))
-	round := int64(max(a.Block, 1024)) // a turn costs as much as a short copy
+	round := int64(a.Block)
 	if a.Kind != schedule.Broadcast && a.Kind != schedule.Reduce && a.Kind != schedule.Allreduce {
 		round *= size
 	}
@@ -182,7 +182,8 @@ func (a *Arena) Lead() int64 {
 	if a.Kind == schedule.Allgather || a.Kind == schedule.Allgatherv {
 		most *= size / 2
 	}
-	return size * min(2*round, most)
+	const visit = 16 << 10 // a turn visits every rank's slot with cold caches, which costs as much as this copy
+	return size * (min(2*round, most) + size*visit)
 }
 
 // move posts and takes rounds in a fixed order, so that there is only ever one thing to wait for.

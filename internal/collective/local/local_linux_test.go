@@ -330,3 +330,14 @@ func TestGoldenLayoutAndRounds(t *testing.T) {
 	}
 	r.Check(t)
 }
+
+// Ranks that took each other for a hog would all sleep, which makes a call of 64 of them ten times slower.
+func TestTheTurnsOfManyRanksOutlastATimeSlice(t *testing.T) {
+	for size, long := range map[int]bool{2: false, 64: true} {
+		h := newHost(t, size, 1)
+		h.begin(0, reference.New(reference.Params{Kind: schedule.Allreduce, Size: size, Count: 512}), 1)
+		if lead := h.arenas[0].Lead(); lead > 32<<20 != long {
+			t.Errorf("%d ranks may move as much as %d bytes in their turns", size, lead)
+		}
+	}
+}
