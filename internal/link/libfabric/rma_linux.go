@@ -81,7 +81,7 @@ func (c *conn) Expose(rkey []byte, b mem.Buffer, _ link.Terms) ([]byte, link.Win
 	}
 	port.mu.Lock()
 	defer port.mu.Unlock()
-	if p.err != nil || !port.endpoint.Offer.Reads || len(b.Bytes) < minAdapterRead && !port.local() || !port.hasWord() {
+	if p.err != nil || !port.endpoint.Reads || len(b.Bytes) < minAdapterRead && !port.local() || !port.hasWord() {
 		return rkey, nil
 	}
 	region, err := port.endpoint.Register(b.Bytes, true)
@@ -151,7 +151,7 @@ func (c *conn) Copy(what link.Copy) (int64, func()) {
 	p, port := c.pipe, c.pipe.port
 	port.mu.Lock()
 	defer port.mu.Unlock()
-	if p.err != nil || !port.endpoint.Offer.Reads || p.declines || len(what.RKey) != rkeySize || what.Local.Indirect != nil || what.Off != 0 {
+	if p.err != nil || !port.endpoint.Reads || p.declines || len(what.RKey) != rkeySize || what.Local.Indirect != nil || what.Off != 0 {
 		return 0, nil
 	}
 	word := func(i int) uint64 { return binary.LittleEndian.Uint64(what.RKey[8*i:]) }

@@ -34,7 +34,7 @@ func startReading(t *testing.T, provider string) *reading {
 	r := &reading{origin: b.(*conn), src: make([]byte, 3*readPiece+5), dst: make([]byte, 3*readPiece+5)}
 	rand.Read(r.src)
 	r.rkey, r.window = a.(*conn).Expose(nil, mem.Buffer{Bytes: r.src}, link.Terms{})
-	if r.window == nil && a.(*conn).pipe.port.endpoint.Offer.Reads {
+	if r.window == nil && a.(*conn).pipe.port.endpoint.Reads {
 		t.Fatal("the window was refused")
 	}
 	return r

@@ -112,6 +112,7 @@ var (
 	fiCQReadErr = method{"fi_cq_readerr", 1, 3}
 
 	fiCancel  = method{"fi_cancel", 1, 1}
+	fiGetOpt  = method{"fi_getopt", 1, 2}
 	fiGetName = method{"fi_getname", 2, 2}
 	fiRecv    = method{"fi_recv", 3, 1}
 	fiSend    = method{"fi_send", 3, 4}

@@ -30,6 +30,7 @@ type Endpoint struct {
 	Name       []byte
 	PacketSize int
 	Singly     bool // data waits until all sends to its address have ended
+	Reads      bool // it reads a peer's memory while that peer does nothing
 
 	fabric, domain, av, cq, ep *object
 	prefix                     int
@@ -95,7 +96,7 @@ func (e *Endpoint) open() error {
 			return err
 		}
 	}
-	e.Name = name[:min(length, MaxName)]
+	e.Name, e.Reads = name[:min(length, MaxName)], e.Offer.reads && !e.emulatesReads()
 	return nil
 }
 

@@ -19,13 +19,12 @@ type Offer struct {
 	Provider string     // with its layers, as in "verbs;ofi_rxm"
 	Domain   string     // the device
 	Source   netip.Addr // invalid unless the provider's addresses are IP's
-	// Reads says that the provider reads a peer's memory while that peer does nothing.
-	Reads bool
 
 	fabric string
 	asked  uint64 // the capabilities
 	info   *info  // never freed
 	tagged bool
+	reads  bool
 }
 
 // Core returns the provider's name without its layers.
@@ -109,8 +108,11 @@ func (o *Offer) At(ip netip.Addr) []*Offer {
 //
 // An adapter's provider must also keep no cache of registrations, since Go's runtime replaces
 // pages by system calls that libfabric does not see.
+//
+// Nor may a failed read harm the connection, since a sender that cancels closes its
+// registration under reads in flight. On verbs that ends the queue pair, and its packets too.
 func readsAlone(core string) bool {
-	return core == "shm" || library.uncached && slices.Contains([]string{"cxi", "efa", "gni", "verbs"}, core)
+	return core == "shm" || library.uncached && slices.Contains([]string{"cxi", "efa", "gni"}, core)
 }
 
 func getInfo(name string, caps uint64) ([]*Offer, error) {
@@ -139,7 +141,7 @@ func getInfo(name string, caps uint64) ([]*Offer, error) {
 	for i := list; i != nil; i = i.next {
 		o := &Offer{
 			Provider: unix.BytePtrToString(i.fabric.provider), Domain: unix.BytePtrToString(i.domain.name), Source: i.source(),
-			Reads: caps&capRMA != 0 && i.domain.regModes&regRaw == 0, fabric: unix.BytePtrToString(i.fabric.name), asked: caps, info: i, tagged: caps == capTagged,
+			reads: caps&capRMA != 0 && i.domain.regModes&regRaw == 0, fabric: unix.BytePtrToString(i.fabric.name), asked: caps, info: i, tagged: caps == capTagged,
 		}
 		if o.Core() != "weft" { // if the program had started libfabric before
 			offers = append(offers, o)

@@ -56,6 +56,18 @@ func (e *Endpoint) Deregister(r *Region) {
 	}
 }
 
+// emulatesReads reports whether the peer's process would have to answer a read, as on efa
+// with older instances. Other providers do not know the option, and nor does an old efa.
+func (e *Endpoint) emulatesReads() bool {
+	const ofEndpoint = 0
+	option := -(0xefa << 16) + 1 // FI_OPT_EFA_EMULATED_READ
+	emulated, size := false, uintptr(1)
+	if e.ep.call(fiGetOpt, ofEndpoint, uintptr(option), uintptr(unsafe.Pointer(&emulated)), uintptr(unsafe.Pointer(&size))) != nil {
+		return e.Offer.Core() == "efa"
+	}
+	return emulated
+}
+
 // MaxRead returns the most that one Read moves.
 func (e *Endpoint) MaxRead() int64 { return int64(min(e.Offer.info.ep.maxMsgSize, 1<<30)) }
 

@@ -9,7 +9,8 @@
 //   - Completions in the format FI_CQ_FORMAT_MSG alone, and reads that happen when they are polled for.
 //
 // While the variable STRICT_MUTE is set, it loses every message and ends no read. With
-// STRICT_DECOY set, its first offer is one that does not open.
+// STRICT_DECOY set, its first offer is one that does not open. With STRICT_EMULATED set, it
+// says as efa can that its reads are emulated.
 #include <pthread.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_rma.h>
@@ -156,6 +157,13 @@ static ssize_t cancel(fid_t fid, void *context) {
 	return 0;
 }
 
+static int on_getopt(fid_t fid, int level, int name, void *value, size_t *len) {
+	if (!getenv("STRICT_EMULATED") || level != FI_OPT_ENDPOINT || name != -(0xefa << 16) + 1) return -FI_ENOPROTOOPT;
+	DEMAND(*len == sizeof(_Bool));
+	*(_Bool *)value = 1;
+	return 0;
+}
+
 static int getname(fid_t fid, void *name, size_t *len) { DEMAND(*len >= NAME_SIZE); memcpy(name, &((struct ep *)fid)->name, 8); *len = NAME_SIZE; return 0; }
 static int av_insert(struct fid_av *av, const void *name, size_t count, fi_addr_t *out, uint64_t flags, void *context) { memcpy(out, name, 8); return *out < ENDPOINTS; }
 static int av_remove(struct fid_av *av, fi_addr_t *addr, size_t count, uint64_t flags) { return -FI_ENOSYS; }
@@ -174,7 +182,7 @@ static int cq_open(struct fid_domain *d, struct fi_cq_attr *attr, struct fid_cq 
 }
 
 static int endpoint(struct fid_domain *d, struct fi_info *info, struct fid_ep **out, void *context) {
-	struct ep *e = NEW(struct ep, {{FI_CLASS_EP, NULL, &ops}, .ops = NEW(struct fi_ops_ep, .cancel = cancel), .cm = NEW(struct fi_ops_cm, .getname = getname), .rma = NEW(struct fi_ops_rma, .read = on_read), TRANSFERS});
+	struct ep *e = NEW(struct ep, {{FI_CLASS_EP, NULL, &ops}, .ops = NEW(struct fi_ops_ep, .cancel = cancel, .getopt = on_getopt), .cm = NEW(struct fi_ops_cm, .getname = getname), .rma = NEW(struct fi_ops_rma, .read = on_read), TRANSFERS});
 	pthread_mutex_lock(&lock);
 	endpoints[e->name = names++ % ENDPOINTS] = e;
 	pthread_mutex_unlock(&lock);
