@@ -52,6 +52,7 @@ var (
 	cuCtxPushCurrent           = declare("cuCtxPushCurrent_v2")
 	cuCtxPopCurrent            = declare("cuCtxPopCurrent_v2")
 	cuPointerGetAttributes     = declare("cuPointerGetAttributes")
+	cuPointerGetAttribute      = declare("cuPointerGetAttribute")
 	cuPointerSetAttribute      = declare("cuPointerSetAttribute")
 	cuMemAlloc                 = declare("cuMemAlloc_v2")
 	cuMemFree                  = declare("cuMemFree_v2")
@@ -73,15 +74,16 @@ var (
 
 // The driver API's constants.
 const (
-	attributeMemoryType = 2
-	attributeSyncMemops = 6
-	attributeBufferID   = 7
-	attributeManaged    = 8
-	attributeOrdinal    = 9
-	attributeLegacyIPC  = 10
-	attributeRangeStart = 11
-	attributeRangeSize  = 12
-	attributeBlockID    = 20
+	attributeMemoryType    = 2
+	attributeDevicePointer = 3
+	attributeSyncMemops    = 6
+	attributeBufferID      = 7
+	attributeManaged       = 8
+	attributeOrdinal       = 9
+	attributeLegacyIPC     = 10
+	attributeRangeStart    = 11
+	attributeRangeSize     = 12
+	attributeBlockID       = 20
 
 	memoryTypeDevice     = 2
 	hostAllocPortable    = 1

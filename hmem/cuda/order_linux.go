@@ -15,6 +15,8 @@ var (
 	cuEventQuery        = declare("cuEventQuery")
 	cuStreamIsCapturing = declare("cuStreamIsCapturing")
 	cuStreamWaitValue32 = optional("cuStreamWaitValue32_v2") // since CUDA 11.7
+
+	cuFlushGPUDirectRDMAWrites = optional("cuFlushGPUDirectRDMAWrites") // since CUDA 11.3
 )
 
 const (
@@ -65,6 +67,11 @@ func (e *event) Reached() (bool, error) {
 		return false, nil
 	}
 	return err == nil, err
+}
+
+func (c *primary) ShowRemoteWrites() {
+	const currentContext, toOwner = 0, 100
+	_ = c.call(cuFlushGPUDirectRDMAWrites, currentContext, toOwner) // a device that no adapter can write may lack it
 }
 
 // Hold relies on pinned memory having the same address for the device as for the host.

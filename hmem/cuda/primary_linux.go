@@ -72,6 +72,11 @@ func (c *primary) Adopt(base uintptr) {
 	_ = c.call(cuPointerSetAttribute, uintptr(unsafe.Pointer(&on)), attributeSyncMemops, base) // not all memory has the attribute
 }
 
+func (c *primary) Maps(address uintptr) bool {
+	var inKernels uintptr
+	return c.call(cuPointerGetAttribute, uintptr(unsafe.Pointer(&inKernels)), attributeDevicePointer, address) == nil && inKernels == address
+}
+
 func (c *primary) Pin(size int) ([]byte, error) {
 	var start *byte
 	if err := c.call(cuMemHostAlloc, uintptr(unsafe.Pointer(&start)), uintptr(size), hostAllocPortable); err != nil {

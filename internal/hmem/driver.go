@@ -54,6 +54,9 @@ type Device interface {
 	// Adopt readies an allocation for Queues: what the application has copied
 	// there by calls that look synchronous is complete when they return.
 	Adopt(base uintptr)
+	// Maps reports whether the Device's kernels reach address. Copies also reach the memory
+	// of other devices and contexts, where a kernel would fault and end the program's context.
+	Maps(address uintptr) bool
 	// Pin allocates host memory that Queues reach while the CPU goes on.
 	Pin(size int) ([]byte, error)
 	Unpin(pinned []byte)
@@ -66,6 +69,9 @@ type Device interface {
 	// Hold makes later work on a stream of the program's wait until a word of pinned
 	// memory has counted up to value.
 	Hold(stream, word uintptr, value uint32) error
+	// ShowRemoteWrites makes what adapters have written visible to kernels that were launched
+	// before then. A later launch does that by itself.
+	ShowRemoteWrites()
 
 	// Export names an allocation to other processes on this host.
 	Export(base uintptr) (Handle, error)

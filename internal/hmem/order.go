@@ -246,6 +246,7 @@ func (s Span) Hold(done <-chan struct{}) error {
 	}
 	go func() {
 		<-done
+		d.ShowRemoteWrites()
 		release()
 	}()
 	return nil

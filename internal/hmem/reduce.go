@@ -37,6 +37,9 @@ func (s Span) Reduce(kind Float, op Combiner, others Span, stride int64, inputs,
 	if err := s.Prepare().Reduce; err != nil {
 		return fmt.Errorf("the kernel that reduces cannot be used: %w", err)
 	}
+	if s.size > 0 && (s.in.foreign || own.in.foreign) {
+		return fmt.Errorf("%w: a device reduces only memory of its primary context", fault.Invalid)
+	}
 	r := Reduction{s.address, others.address, uintptr(stride), own.address, s.size / kind.Size(), uint32(inputs), uint32(place), kind, op}
 	return s.run(own, func(q *queue) error { return q.Reduce(r) })
 }

@@ -123,11 +123,11 @@ func (v *view) moves(q *queue, off, n int64, address uintptr, into bool) []Move 
 	return q.moves
 }
 
-// copyMany starts the moves on an idle queue, and may reorder the list. pinned says that
-// the device can reach all of their memory.
-func (d *device) copyMany(q *queue, moves []Move, way Way, pinned bool) error {
+// copyMany starts the moves on an idle queue, and may reorder the list. mapped says that
+// the device's kernels reach all of their memory.
+func (d *device) copyMany(q *queue, moves []Move, way Way, mapped bool) error {
 	proved := d.kernels.proved.Load()
-	if proved == nil || !pinned {
+	if proved == nil || !mapped {
 		return q.CopyEach(moves, way)
 	}
 	short := 0
@@ -211,7 +211,7 @@ func (v *view) offerGathered(b []byte, to *Courier) ([]byte, func()) {
 	}
 	if offer := slot.offer(b, to); len(offer) > len(b) {
 		q, err := d.takeQueue()
-		if err == nil && cmp.Or(d.copyMany(q, v.moves(q, 0, n, slot.address, false), Within, true), d.finish(q)) == nil {
+		if err == nil && cmp.Or(d.copyMany(q, v.moves(q, 0, n, slot.address, false), Within, !v.in.foreign), d.finish(q)) == nil {
 			return offer, release
 		}
 	}

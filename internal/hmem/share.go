@@ -178,7 +178,8 @@ func (p *Pull) Copy(off int64) int64 {
 	switch v, onDevice := p.dst.Indirect.(*view); {
 	case onDevice && v.ranges != nil:
 		n = min(n, devicePiece)
-		err = p.device.copyMany(q, v.moves(q, off, n, src, true), Within, true)
+		mapped := !v.in.foreign && (p.mapping != nil || p.device.Maps(src)) // this process's own may be another device's
+		err = p.device.copyMany(q, v.moves(q, off, n, src, true), Within, mapped)
 	case onDevice:
 		n = min(n, devicePiece)
 		err = q.Copy(v.address+uintptr(off), src, n)

@@ -20,10 +20,11 @@ type Span struct {
 
 type allocation struct {
 	Allocation
-	device *device
-	chunks []chunk // of a Virtual one: those under the bytes that were wrapped, in order
-	ours   bool    // Alloc made it
-	freed  atomic.Bool
+	device  *device
+	chunks  []chunk // of a Virtual one: those under the bytes that were wrapped, in order
+	ours    bool    // Alloc made it
+	foreign bool    // it is of a context that Weft's kernels do not reach
+	freed   atomic.Bool
 }
 
 var errFreed = fmt.Errorf("%w: the device memory has been freed", fault.Invalid)
@@ -59,6 +60,7 @@ func (v *vendor) wrap(address uintptr, size int64) (Span, error) {
 		s.in.chunks, err = d.chunksOf(address, size)
 	} else {
 		d.Adopt(a.Base)
+		s.in.foreign = !a.Managed && !d.Maps(a.Base)
 	}
 	if err != nil {
 		return Span{}, err

@@ -106,7 +106,7 @@ func (d *device) start(l *staging, v *view, way Way) (err error) {
 	}
 	switch address := v.address + uintptr(l.off); {
 	case v.ranges != nil:
-		err = d.copyMany(l.queue, v.moves(l.queue, l.off, int64(l.n), mem.Address(l.room), way == Up), way, len(l.room) == stagingSize)
+		err = d.copyMany(l.queue, v.moves(l.queue, l.off, int64(l.n), mem.Address(l.room), way == Up), way, len(l.room) == stagingSize && !v.in.foreign)
 	case way == Up:
 		err = l.queue.Upload(address, l.room[:l.n])
 	default:

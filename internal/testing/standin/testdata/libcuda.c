@@ -29,6 +29,7 @@
 
 #ifndef CUDA_VERSION
 typedef int CUresult, CUdevice, CUpointer_attribute, CUstreamCaptureMode, CUstreamCaptureStatus, CUmemAllocationHandleType, CUmemRangeHandleType;
+typedef int CUflushGPUDirectRDMAWritesTarget, CUflushGPUDirectRDMAWritesScope;
 typedef unsigned cuuint32_t;
 typedef unsigned long long CUdeviceptr, CUmemGenericAllocationHandle;
 typedef struct CUevent_st *CUevent;
@@ -280,6 +281,19 @@ CUresult cuPointerGetAttributes(unsigned n, CUpointer_attribute *attributes, voi
 	DONE;
 }
 
+// mapped reports whether kernels on a device reach an address. Nobody enables peer access.
+static int mapped(CUdeviceptr address, int device) {
+	struct block *b = find(address, 1);
+	return b && (b->kind == PINNED || b->kind == MANAGED || b->device == device);
+}
+
+CUresult cuPointerGetAttribute(void *result, CUpointer_attribute attribute, CUdeviceptr address) {
+	ENTER(CONTEXT);
+	REQUIRE(attribute == 3 && mapped(address, stack[depth - 1] - contexts), INVALID_VALUE);
+	*(CUdeviceptr *)result = address;
+	DONE;
+}
+
 CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute, CUdeviceptr address) {
 	ENTER(CONTEXT);
 	REQUIRE(attribute == 6 && *(const unsigned *)value <= 1 && find(address, 1), INVALID_VALUE);
@@ -311,6 +325,8 @@ CUresult cuStreamWaitValue32_v2(CUstream s, CUdeviceptr word, cuuint32_t value, 
 	REQUIRE(b && b->kind == PINNED && word % 4 == 0 && !flags, INVALID_VALUE);
 	return append(s, (struct work){NULL, WAIT, (char *)word, .value = value});
 }
+
+CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget target, CUflushGPUDirectRDMAWritesScope scope) { ENTER(CONTEXT); REQUIRE(target == 0 && scope == 100, INVALID_VALUE); DONE; }
 
 CUresult cuEventCreate(CUevent *e, unsigned flags) { ENTER(CONTEXT); *e = calloc(1, sizeof **e); DONE; }
 

@@ -1,7 +1,8 @@
 
 // This follows libcuda.c. It runs kernels by interpreting their PTX, one thread after another,
 // so that tests check the text that a GPU would be given. It knows only the instructions that
-// Weft uses, one on a line. An access out of bounds or out of alignment aborts the process.
+// Weft uses, one on a line. An access out of bounds, out of alignment or to another device's
+// allocation aborts the process.
 // With STANDIN_MISCOMPILE set, every store is wrong.
 
 #define INSTRUCTIONS(X) \
@@ -19,7 +20,7 @@ static const char *spellings[] = {INSTRUCTIONS(AS_TEXT)};
 // Registers, parameters, labels and numbers each have a slot, which operands name.
 struct instruction { int opcode, bits, guard, negated, operands[4]; };
 struct CUfunc_st { char *names[MOST]; uint64_t initial[MOST]; int slots, parameters, length; struct instruction code[MOST]; };
-struct launch { CUfunction f; unsigned blocks, threads; uint64_t parameters[16]; };
+struct launch { CUfunction f; unsigned blocks, threads; int device; uint64_t parameters[16]; };
 
 static int slot(CUfunction f, const char *name) {
 	for (int i = 0; i < f->slots; i++)
@@ -64,14 +65,16 @@ CUresult cuLaunchKernel(CUfunction f, unsigned x, unsigned y, unsigned z, unsign
 	ENTER(CONTEXT);
 	REQUIRE(f && x && y == 1 && z == 1 && threads - 1 < 1024 && ty == 1 && tz == 1 && !extra, INVALID_VALUE);
 	struct launch *l = malloc(sizeof *l);
-	*l = (struct launch){f, x, threads};
+	*l = (struct launch){f, x, threads, stack[depth - 1] - contexts};
 	for (int i = 0; i < f->parameters; i++) l->parameters[i] = *(uint64_t *)parameters[i];
 	return append(s, (struct work){NULL, KERNEL, (char *)l});
 }
 
+static int runningOn;
+
 static char *touch(uint64_t address, size_t n, int rights) {
 	char *bytes = anywhere(address, n, rights);
-	if (!bytes || address % n) fprintf(stderr, "a kernel touched %zu bytes at %#lx\n", n, (unsigned long)address), abort();
+	if (!bytes || address % n || !mapped(address, runningOn)) fprintf(stderr, "a kernel touched %zu bytes at %#lx\n", n, (unsigned long)address), abort();
 	return bytes;
 }
 
@@ -116,6 +119,7 @@ static void runThread(CUfunction f, uint64_t *r, int wrong) {
 
 static void execute(void *launch) {
 	struct launch *l = launch;
+	runningOn = l->device;
 	int wrong = getenv("STANDIN_MISCOMPILE") != NULL;
 	for (uint64_t n = (uint64_t)l->blocks * l->threads; n--;) {
 		uint64_t r[MOST];
