@@ -65,14 +65,36 @@ func (w *longWait) age() time.Duration { return time.Duration(w.ticks) * tick }
 // tick, that happens within spreadTicks, and the rank to blame is one that is missing.
 func (g *Group) Expire(c *Call, err error) {
 	switch ch := g.channels[c.Channel]; {
-	case ch == nil || ch.call != c:
+	case ch == nil || ch.call == nil:
 		g.Fail(&Failure{g.layout.Rank, err})
+	case ch.call != c:
+		ch.expireQueued(c, err)
 	case ch.longWait().ticks < 2:
 		g.Fail(ch.timeout(err))
 	default:
 		ch.wait.expired = err
 		ch.askWhoIsMissing()
 	}
+}
+
+// overdue is a call whose deadline passed while it was queued.
+type overdue struct {
+	call uint64
+	err  error
+}
+
+// expireQueued expires the running call in c's place, since the ranks that are missing from it
+// hold up both. If that call succeeds after all, the next tick expires its successor.
+func (ch *channel) expireQueued(c *Call, err error) {
+	number := ch.done
+	for ahead := ch.call; ahead != nil && ahead != c; ahead = ahead.next {
+		number++
+	}
+	if number >= ch.overdue.call {
+		ch.overdue = overdue{number, err}
+	}
+	ch.group.watch()
+	ch.group.Expire(ch.call, err)
 }
 
 func (ch *channel) timeout(err error) *Failure {
@@ -229,10 +251,23 @@ type Waiting struct {
 	Age     time.Duration
 	Peer    *engine.Peer // of its oldest transfer, or nil
 	Missing []int        // as of its last roll call
+	Queued  bool         // it is behind another, and has no age of its own
 }
 
-// Waiting lists the calls that are under way in the endpoint's groups.
-func (r *Registry) Waiting() (calls []Waiting) {
+// Obstacle says what a call that has started, and has not ended, is waiting for.
+func (g *Group) Obstacle(c *Call) string {
+	switch ch := g.channel(c.Channel); {
+	case ch.call != nil && len(ch.longWait().missing) > 0:
+		return ch.describeMissing()
+	case ch.call != nil && ch.awaited() >= 0:
+		return fmt.Sprintf("%v waits for rank %d", ch.call.Kind, ch.awaited())
+	}
+	return fmt.Sprintf("%v is under way", c.Kind)
+}
+
+// Waiting lists the calls that are under way in the endpoint's groups, and those behind them
+// until the list has limit entries.
+func (r *Registry) Waiting(limit int) (calls []Waiting) {
 	for _, g := range r.groups {
 		for _, ch := range g.channels {
 			if ch == nil || ch.call == nil {
@@ -243,6 +278,9 @@ func (r *Registry) Waiting() (calls []Waiting) {
 				w.Peer = g.member(rank).peer
 			}
 			calls = append(calls, w)
+			for c := ch.call.next; c != nil && len(calls) < limit; c = c.next {
+				calls = append(calls, Waiting{Name: c.Kind.String(), Len: c.bytes, Peer: w.Peer, Queued: true})
+			}
 		}
 	}
 	return calls

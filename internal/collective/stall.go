@@ -22,6 +22,8 @@ type stall struct {
 	ticks int      // spent there
 	wait  longWait
 	roll  rollCall
+
+	overdue overdue // the last of the queue that is
 	// early holds the probes of ranks that are ahead of this one, by rank.
 	early map[int]probe
 }
@@ -68,6 +70,10 @@ func (ch *channel) tick() {
 	g := ch.group
 	g.watch()
 	ch.longWait().ticks++
+	if late := ch.overdue; late.err != nil && late.call >= ch.done && ch.wait.expired == nil {
+		g.Expire(ch.call, late.err)
+		return
+	}
 	if now := (position{ch.done, len(ch.steps), ch.settled, ch.moved}); now != ch.seen {
 		ch.seen, ch.ticks = now, 0
 		return

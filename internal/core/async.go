@@ -3,6 +3,8 @@ package core
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"iter"
 	"slices"
 	"sync/atomic"
@@ -37,6 +39,8 @@ type Async struct {
 type work interface {
 	// cancel has the work call Async.end, at once or after a little polling.
 	cancel(err error)
+	// explain adds to the error of a deadline what the work is waiting for. It may release the lock.
+	explain(err error) error
 	// progress returns how many bytes have moved.
 	progress() int64
 }
@@ -245,9 +249,25 @@ func WaitAny(ctx context.Context, n int, at func(int) *Async) (int, error) {
 			w.signal = make(chan struct{}, 1)
 		}
 		if err := w.awaitAny(ctx, each); err != nil {
-			return -1, err
+			return -1, explainFirst(each, err)
 		}
 	}
+}
+
+// explainFirst adds to the error of a deadline what the first of some Asyncs is waiting for.
+func explainFirst(each iter.Seq2[int, *Async], err error) error {
+	if !errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+	for i, a := range each {
+		a.shard.Lock()
+		if !a.ended.Load() {
+			err = fmt.Errorf("request %d: %w", i, a.work.explain(err))
+		}
+		a.shard.Unlock()
+		break
+	}
+	return err
 }
 
 // awaitAny polls the Asyncs' endpoint. If they are of several, it sleeps while the progress
@@ -350,8 +370,10 @@ func (e *Endpoint) startOp(a *Async, op *engine.Op) {
 // oneTransfer is an Async whose work is one Op.
 type oneTransfer Async
 
+func (t *oneTransfer) explain(err error) error { return t.endpoint.explain(t.op, err) }
+
 func (t *oneTransfer) cancel(err error) {
-	err = t.endpoint.explain(t.op, err)
+	err = t.explain(err)
 	if t.op != nil {
 		t.op.Cancel(err)
 	}

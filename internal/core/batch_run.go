@@ -288,10 +288,15 @@ func (r *batchRun) settle() bool {
 	return true
 }
 
-func (r *batchRun) cancel(err error) {
-	if len(r.flying) > 0 {
-		err = explainSent(r.flying[0], err)
+func (r *batchRun) explain(err error) error {
+	if len(r.flying) == 0 {
+		return err
 	}
+	return explainSent(r.flying[0], err)
+}
+
+func (r *batchRun) cancel(err error) {
+	err = r.explain(err)
 	r.fail(-1, err)
 	r.stopped.Store(true)
 	// One that is slow to end stays where it is, and the others move down as they end.

@@ -133,6 +133,10 @@ func (c *Collective) Start(a *Async, call collective.Call) error {
 
 func (c *startedCollective) progress() int64 { return 0 }
 
+func (c *startedCollective) explain(err error) error {
+	return fmt.Errorf("%w: %s", err, c.group.inner.Obstacle(&c.Call))
+}
+
 func (c *startedCollective) cancel(err error) {
 	c.group.inner.Fail(&collective.Failure{Rank: c.group.inner.Rank(), Err: err})
 }

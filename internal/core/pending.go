@@ -66,9 +66,16 @@ func (e *Endpoint) addPending(l *PendingLists) {
 	}
 	if d := e.ranks.directory; d != nil {
 		l.Rank = d.Rank(e.node.ID())
-		for _, call := range e.ranks.groups.Waiting() {
+		for _, call := range e.ranks.groups.Waiting(maxPending + 1) {
+			if len(l.Waiting) >= maxPending {
+				l.Incomplete = true
+				break
+			}
 			it := item(call.Name, call.Peer, 0)
 			it.Len, it.Age, it.Missing, it.Reason = call.Len, call.Age, call.Missing, "other ranks have yet to do their part"
+			if call.Queued {
+				it.Reason = "an earlier collective has not ended"
+			}
 			l.Waiting = append(l.Waiting, it)
 		}
 	}

@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -43,6 +44,8 @@ func (p *Peer) DialStream(ctx context.Context) (*Stream, error) {
 		err = refusal
 	case ctx.Err() == nil:
 		err = fmt.Errorf("the endpoint is there, but no listener answered within %v: %w", e.peerTimeout(), err)
+	case errors.Is(err, context.DeadlineExceeded):
+		err = fmt.Errorf("%w: the endpoint is there, but no listener has answered", err)
 	}
 	_ = c.Close() // it was open
 	return nil, err
