@@ -104,7 +104,7 @@ func (r *round) run(ctx context.Context, root peer) (err error) {
 
 // failure returns the message that passes err on.
 func (r *round) failure(err error) message {
-	m := message{Kind: kindFailure, Rank: r.rank, Text: err.Error()}
+	m := message{Kind: kindFailure, Rank: r.rank, Survivor: r.healing, Text: err.Error()}
 	if f, ok := errors.AsType[*collective.Failure](err); ok {
 		m.Rank, m.Text, m.Lost = f.Rank, f.Err.Error(), errors.Is(f, fault.PeerLost)
 	}
@@ -116,7 +116,7 @@ func (r *round) failure(err error) message {
 
 // tooLate returns the answer to a rank that must wait for another round than id.
 func (r *round) tooLate(id uint64) message {
-	return message{Kind: kindFailure, Round: id, Rank: r.rank, Lost: true, Text: "that attempt to form the job is over"}
+	return message{Kind: kindFailure, Round: id, Rank: r.rank, Lost: true, Survivor: true, Text: "that attempt to form the job is over"}
 }
 
 func twoProcesses(rank int) string {
@@ -196,6 +196,7 @@ func (r *round) step(ctx, patience context.Context) (from peer, m message, err e
 		r.tell(ctx, from, r.tooLate(m.Round))
 	case m.Round != r.id:
 	case m.Kind == kindFailure && known:
+		r.healing = r.healing || m.Survivor
 		return nil, m, r.failureOf(m)
 	case m.Kind == kindReady && isChild:
 		r.ready++

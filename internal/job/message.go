@@ -18,7 +18,7 @@ type message struct {
 	Size       int      `json:"size,omitempty"`
 	Algorithms string   `json:"algorithms,omitempty"` // a digest
 	Address    *address `json:"address,omitempty"`    // in a hello the sender's, and in a welcome the parent's
-	Survivor   bool     `json:"survivor,omitempty"`   // in a welcome: some rank is one
+	Survivor   bool     `json:"survivor,omitempty"`   // in a welcome: some rank is one; in a failure: a loss calls for another round
 
 	Position int  `json:"position,omitempty"` // in the tree
 	Near     bool `json:"near,omitempty"`     // the parent is on the receiver's host

@@ -117,6 +117,8 @@ func (j *Job) awaitRoot(ctx context.Context, addr string, report func(string), d
 			s.root, obstacle = nil, fmt.Errorf("rank 0 is not reached at %s: %s", addr, withoutContext(err))
 		case errors.Is(err, fault.Access): // rank 0 listens a moment before it has a status
 			obstacle, limit = refused(addr, "is an endpoint, but no job's rank 0"), j.timeout()
+		case errors.Is(err, fault.Closed) && !errors.Is(err, fault.PeerLost): // this rank's own endpoint
+			return sighting{err: err}
 		case err != nil:
 			return sighting{err: &collective.Failure{Rank: 0, Err: fmt.Errorf("connecting to %s: %w", addr, err)}}
 		case j.identity.difference(h.Identity) != "":

@@ -19,12 +19,22 @@ import (
 )
 
 // The variables in which `weft run` gives a job its identity, the address of its Monitor,
-// and how often it restarts a rank.
+// how often it restarts a rank, and the size and the port that it gave.
 const (
 	runID       = "WEFT_RUN_ID"
 	runMonitor  = "WEFT_RUN_MONITOR"
 	runRestarts = "WEFT_RUN_RESTARTS"
+	runShape    = "WEFT_RUN_SHAPE"
 )
+
+// monitorAddress returns where the Monitor is. A script may make a job of only some of the
+// ranks, with another size or port. What the Monitor says is then not about that job.
+func monitorAddress() string {
+	if getenv(runShape) != getenv("WORLD_SIZE")+":"+getenv("MASTER_PORT") {
+		return ""
+	}
+	return getenv(runMonitor)
+}
 
 // Environ returns the environment that `weft run` gives to all its ranks, when
 // rank 0 is to listen on a port of loopback. Each also needs RANK and LOCAL_RANK.
@@ -34,7 +44,8 @@ func Environ(size int, port uint16) []string {
 		return strings.HasPrefix(entry, "TORCHELASTIC_") || strings.HasPrefix(entry, param.Launcher.Name()+"=")
 	})
 	return append(env, "WORLD_SIZE="+strconv.Itoa(size), "LOCAL_WORLD_SIZE="+strconv.Itoa(size),
-		"MASTER_ADDR="+loopback, "MASTER_PORT="+strconv.Itoa(int(port)), runID+"="+rand.Text()+"-"+outerLaunchers())
+		"MASTER_ADDR="+loopback, "MASTER_PORT="+strconv.Itoa(int(port)), runID+"="+rand.Text()+"-"+outerLaunchers(),
+		fmt.Sprintf("%s=%d:%d", runShape, size, port))
 }
 
 // outerLaunchers is a digest of what the launchers other than `weft run` say. An

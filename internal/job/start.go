@@ -103,7 +103,7 @@ func fromEnvironment(ctx context.Context, launcher string, open opener) (*member
 	}
 	m.identity = identify(c, others)
 	if strings.HasPrefix(m.identity.ID, runID+"=") {
-		m.monitor, m.restarts = getenv(runMonitor), cmp.Or(getenv(runRestarts), "0") != "0"
+		m.monitor, m.restarts = monitorAddress(), cmp.Or(getenv(runRestarts), "0") != "0"
 	}
 	l := listener{host: loopback}
 	if m.size > 1 {
