@@ -62,7 +62,7 @@ func (g *Group) firstCause(f *Failure) *Failure {
 // reported notes that a call has failed. What the program does next follows from that.
 func (g *Group) reported(cause error) {
 	if f, ok := errors.AsType[*Failure](cause); ok && !g.closed {
-		g.firstCause(f)
+		g.first = cmp.Or(g.first, f)
 	}
 }
 
