@@ -68,8 +68,11 @@ func TestTwoAdaptersShareTransfersAndOneMayBeLost(t *testing.T) {
 		t.Errorf("the bytes count as having moved so: %+v", ways)
 	}
 	exercise("ip address del " + address)
-	until(1)
-	if !slices.ContainsFunc(p.Stats().Rails, func(r weft.RailStats) bool { return r.State != weft.RailUp }) {
-		t.Errorf("no rail was lost: %+v", p.Stats().Rails)
+	// A rail that has lost its one-sided transfers looks well until it is next measured.
+	for began := time.Now(); !slices.ContainsFunc(p.Stats().Rails, func(r weft.RailStats) bool { return r.State != weft.RailUp }); exercise("") {
+		if time.Since(began) > 20*time.Second {
+			t.Fatalf("no rail was lost: %+v", p.Stats().Rails)
+		}
 	}
+	until(1)
 }

@@ -27,6 +27,7 @@ func (gpus) Load() error                   { return nil }
 func (gpus) Open(int) (hmem.Device, error) { return gpu{}, nil }
 func (gpus) Describe(int) hmem.Description { return hmem.Description{} }
 func (gpu) Adopt(uintptr)                  {}
+func (gpu) Maps(uintptr) bool              { return true }
 
 // DMABuf refuses the second allocation.
 func (gpu) DMABuf(address uintptr, _ int64) (int, error) {
