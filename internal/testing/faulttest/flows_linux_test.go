@@ -68,10 +68,11 @@ func (s stage) onBoth(f func(rank int) error) {
 	s.check(errors.Join(f(0), other()))
 }
 
+// split returns another group of the two, whose calls here are messages even on one host, and so need credit.
 func (s stage) split(g [2]*weft.Group) (sub [2]*weft.Group) {
 	s.Helper()
 	s.onBoth(func(rank int) (err error) {
-		sub[rank], err = g[rank].Split(s.ctx, 0, rank)
+		sub[rank], err = g[rank].WithAlgorithms(s.ctx, "broadcast * * direct; allreduce * * doubling; barrier * * direct")
 		return err
 	})
 	return sub
