@@ -189,6 +189,7 @@ func (a *Arena) Join(records []byte) (caches []int) {
 // Close gives up the call that is running, and the memory. The other ranks can still read what was posted.
 func (a *Arena) Close() {
 	a.withdrawn(a.self).Store(1)
+	mem.Fence() // on arm64 the program's next stores to its buffers could otherwise be seen first
 	for i := range a.neighbours {
 		a.neighbours[i].unmap(func(mapping) bool { return true })
 	}
