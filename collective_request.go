@@ -11,6 +11,7 @@ import (
 // The collectives of a Group run one after another, in the order in which they were started or
 // called, and any number may be outstanding. A rank may start one that the others call. They
 // progress while the program computes. To cancel one breaks the group, as a context that ends does.
+// The input may be read at once, so it must not be the output of a request that is outstanding.
 // [Request.Progress] counts none of its bytes until it ends.
 func StartAllreduce[T any](g *Group, in, out []T, op Op) *Request {
 	return start(g, schedule.Allreduce, arguments[T]{in: in, out: out, op: op})
