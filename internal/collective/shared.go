@@ -133,6 +133,29 @@ func (ch *channel) beginLocal(s *schedule.Step) int64 {
 	return int64(ch.arena.Begin(s.Team))
 }
 
+// lostReader returns the failure of a Local step that has just begun, if a rank that needs this one's data is
+// lost. A rank that only gives, as the root of a broadcast does, would not notice before its ring is full.
+func (ch *channel) lostReader() *Failure {
+	g := ch.group
+	if g.lost == nil {
+		return nil
+	}
+	for index := range ch.arena.Readers {
+		if rank := ch.neighbours[index]; rank == g.lost.Rank || g.whyGone(rank) != nil {
+			return g.lost
+		}
+	}
+	return nil
+}
+
+// whyGone returns nil unless a rank's own connection has told this one that it is gone.
+func (g *Group) whyGone(rank int) error {
+	if rank >= len(g.indexed) || g.indexed[rank] == nil {
+		return nil
+	}
+	return g.indexed[rank].gone
+}
+
 func (ch *channel) localMismatch(m *local.Mismatch) *Failure {
 	rank := ch.neighbours[m.Index]
 	if signature(m.Signature) == ch.signature {
@@ -145,11 +168,11 @@ func (ch *channel) localMismatch(m *local.Mismatch) *Failure {
 func (ch *channel) awaitNeighbour() bool {
 	g := ch.group
 	ch.awaits = ch.neighbours[ch.arena.Awaited()]
-	if ch.awaits < len(g.indexed) && g.indexed[ch.awaits] != nil && g.indexed[ch.awaits].gone != nil {
+	if gone := g.whyGone(ch.awaits); gone != nil {
 		if ch.arena.Ready() { // it did its part before it went
 			return false
 		}
-		ch.failure = g.blame(ch.awaits, g.indexed[ch.awaits].gone)
+		ch.failure = g.blame(ch.awaits, gone)
 		return true
 	}
 	if !ch.parked && !ch.hot {

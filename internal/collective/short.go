@@ -45,7 +45,7 @@ func (ch *channel) noteShortcut(p *plan) {
 // caller must try again, or start the call in the usual way with the same input, or fail the group.
 func (s *Shortcut) Try(in, out []byte, again bool) local.Outcome {
 	ch := s.channel
-	if ch.call != nil || ch.arena == nil || ch.done >= ch.group.limits[ch.index].calls || ch.done%syncEvery == syncEvery-1 || len(ch.early) > 0 {
+	if ch.call != nil || ch.arena == nil || ch.group.lost != nil || ch.done >= ch.group.limits[ch.index].calls || ch.done%syncEvery == syncEvery-1 || len(ch.early) > 0 {
 		return local.Declined
 	}
 	if overlap(in, out) && (!s.mayOverlap || reduce.Address(in)-reduce.Address(out) != s.inPlace) {

@@ -175,6 +175,7 @@ func (w *Work) begin(s *schedule.Step) {
 		touched = s.B.Len
 	case schedule.Local:
 		touched = ch.beginLocal(s)
+		w.failure = ch.lostReader()
 	}
 	w.light = touched <= LightBytes && (ch.call.Op.ID != reduce.Custom || s.Action == schedule.Copy)
 	if p := ch.current; w.light && s.Action == schedule.Local && ch.stage == calling && len(p.Steps) == 1 && p.shortcut == nil {

@@ -89,6 +89,28 @@ func (a *Arena) Begin(which schedule.Team) int {
 	return a.stride * len(a.team.members)
 }
 
+// Readers yields the ranks, as the Arena numbers them, that have yet to read what this one gives in the call that was just begun.
+func (a *Arena) Readers(yield func(index int) bool) {
+	t := a.team
+	from, to := 0, len(t.members)
+	switch a.Kind {
+	case schedule.Broadcast, schedule.Scatter:
+		if t.self != a.Root {
+			return
+		}
+	case schedule.Reduce, schedule.Gather:
+		from, to = a.Root, a.Root+1
+	case schedule.Scan, schedule.Exscan:
+		from = t.self
+	}
+	for i := from; i < to; i++ {
+		// Try may have posted the round already, and the reader may have taken it.
+		if m := &t.members[i]; i != t.self && m.taken.Load() <= t.next && !yield(m.index) {
+			return
+		}
+	}
+}
+
 // cut decides who posts and reads what, and in how many rounds.
 func (a *Arena) cut() {
 	size, self := len(a.team.members), a.team.self

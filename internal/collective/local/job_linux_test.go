@@ -199,55 +199,30 @@ func TestLongEachRankIsKilledAndStoppedAtEachStep(t *testing.T) {
 // runPlaced runs exercise on ranks that take themselves to be on the given hosts, and returns how many
 // of them came to share memory.
 func runPlaced(t *testing.T, hosts string, cfg weft.JoinConfig) (sharing int) {
-	defer func(was func() string) { job.Place = was }(job.Place)
-	places := make(chan string)
-	job.Place = func() string { return <-places }
-	cfg.Addrs = addresses(t, len(hosts))
-	groups := make([]*weft.Group, len(hosts))
-	onRanks := func(f func(rank int) error, started func(rank int)) {
-		var all sync.WaitGroup
-		for rank := range hosts {
-			all.Go(func() {
-				if err := f(rank); err != nil {
-					t.Errorf("rank %d of %s: %v", rank, hosts, err)
-				}
-			})
-			started(rank)
-		}
-		all.Wait()
-	}
-	onRanks(func(rank int) (err error) {
-		mine := cfg
-		mine.Rank = rank
-		groups[rank], err = weft.Join(t.Context(), mine)
-		return err
-	}, func(rank int) { places <- hosts[rank : rank+1] })
-	if t.Failed() {
-		t.FailNow()
-	}
-	onRanks(func(rank int) error {
-		halves := slices.Repeat([]weft.BFloat16{weft.NewBFloat16(float32(255*(1-min(rank, 1)) + 1))}, 300_000)
-		err := errors.Join(exercise(t.Context(), groups[rank], 70_001), weft.Allreduce(t.Context(), groups[rank], halves, halves, weft.Avg))
+	groups := joinPlaced(t, hosts, cfg)
+	onRanks(t, groups, func(g *weft.Group) error {
+		halves := slices.Repeat([]weft.BFloat16{weft.NewBFloat16(float32(255*(1-min(g.Rank(), 1)) + 1))}, 300_000)
+		err := errors.Join(exercise(t.Context(), g, 70_001), weft.Allreduce(t.Context(), g, halves, halves, weft.Avg))
 		if want := weft.NewBFloat16(float32(255+len(hosts)) / float32(len(hosts))); err == nil && !slices.Equal(slices.Compact(halves), []weft.BFloat16{want}) {
 			err = fmt.Errorf("the mean is %v, want %v", halves[0], want)
 		}
 		return err
-	}, func(int) {})
+	})
 	for late := range hosts {
 		var entered atomic.Int64
-		onRanks(func(rank int) error {
-			if rank == late {
+		onRanks(t, groups, func(g *weft.Group) error {
+			if g.Rank() == late {
 				time.Sleep(2 * time.Millisecond) // long enough for the others to fall asleep
 			}
 			entered.Add(1)
-			if err := weft.Barrier(t.Context(), groups[rank]); err != nil || entered.Load() == int64(len(hosts)) {
+			if err := weft.Barrier(t.Context(), g); err != nil || entered.Load() == int64(len(hosts)) {
 				return err
 			}
 			return errors.New("it left a barrier before all had entered")
-		}, func(int) {})
+		})
 	}
 	sharing = doorbells(t)
-	onRanks(func(rank int) error { return groups[rank].Close() }, func(int) {})
+	onRanks(t, groups, (*weft.Group).Close)
 	if left := doorbells(t); left > 0 || strings.Contains(read(t, "/proc/self/maps"), "memfd:weft") {
 		t.Errorf("%d doorbells, or some shared memory, outlived the groups", left)
 	}
