@@ -209,7 +209,7 @@ func TestPendingAndTimeoutsSeeEveryShard(t *testing.T) {
 	for i, up := range s.up {
 		check(t, up.Send(t.Context(), weft.Tag(10+i), nil))
 	}
-	defer s.server.StartRecv(weft.Match{Tag: 99}, nil).Cancel()
+	_ = s.server.StartRecv(weft.Match{Tag: 99}, nil) // the end of the test closes its endpoint
 	eventually(t, "all are held", func() bool { return len(s.server.Pending().Held) == len(s.up) })
 	if waiting := s.server.Pending().Waiting; len(waiting) != 1 || waiting[0].Tag != 99 {
 		t.Errorf("these wait: %+v", waiting)

@@ -201,11 +201,11 @@ func TestStreams(t *testing.T) {
 		source := bytes.Clone(data)
 		send, recv := p.ab.StartSend(1, source), p.ba.StartRecv(1, buf)
 		eventually(t, "bytes flow", func() bool { return r.streams.Load() > 1<<20 })
-		recv.Cancel()
+		_ = recv.Cancel()
 		clear(buf)
 		second := make([]byte, len(data))
 		recv = p.ba.StartRecv(1, second)
-		send.Cancel()
+		_ = send.Cancel()
 		clear(source)
 		held.Unlock()
 		sent := meanwhile(func() error { return p.ab.Send(p.ctx, 1, data) })
@@ -222,7 +222,7 @@ func TestStreams(t *testing.T) {
 			return true
 		}}
 		p := relayedPair(t, weft.Config{}, r)
-		defer p.ab.StartSend(1, data).Cancel()
+		_ = p.ab.StartSend(1, data) // the end of the test closes its endpoint
 		other := must(openEndpoint(t, weft.Config{Provider: "tcp", Secret: []byte("a secret that both ends have"), Cleartext: true}).Connect(p.ctx, p.b.Addr()))
 		sent := meanwhile(func() error {
 			eventually(t, "bytes flow", func() bool { return r.streams.Load() > 1<<20 })

@@ -40,10 +40,10 @@ func TestCallersActWhilePiecesMove(t *testing.T) {
 			send, recv := p.ab.StartSend(1, source), p.ba.StartRecv(1, buf)
 			time.Sleep(time.Duration(random.IntN(600)) * time.Microsecond)
 			if round%2 == 0 {
-				send.Cancel()
+				_ = send.Cancel()
 				clear(source)
 			}
-			recv.Cancel()
+			_ = recv.Cancel()
 			if recv.Wait(ctx) == nil && !bytes.Equal(buf, message) {
 				t.Fatalf("round %d: the message is torn", round)
 			}

@@ -133,10 +133,10 @@ func (s *shard) arm() bool {
 	return armed
 }
 
-// round is Round for such a caller.
-func (s *shard) round() bool {
+// round is RoundFor for such a caller.
+func (s *shard) round(w *progress.Waiter) bool {
 	s.releasable = true
-	moved := s.Round()
+	moved := s.RoundFor(w)
 	s.releasable = false
 	return moved
 }

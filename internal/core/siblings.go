@@ -87,7 +87,7 @@ func (s *shard) lockUnattended() bool {
 }
 
 func (s *shard) roundForSibling() bool {
-	moved := s.round()
+	moved := s.round(nil)
 	s.unmoved += s.Cost()
 	if moved {
 		s.unmoved = 0

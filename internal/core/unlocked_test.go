@@ -82,3 +82,28 @@ func TestHundredsOfBusyMemoryLinksStayPolled(t *testing.T) {
 		r.Round()
 	}
 }
+
+func TestACrowdedPollerServesBusyLinksInTurn(t *testing.T) {
+	r := newRig(t, Exclusive)
+	var w progress.Waiter
+	for range 3 {
+		r.watch(&source{memory: true}, func() { r.Duty.Wake(&w) }).arrive()
+	}
+	r.Round()
+	r.Spin.Crowded = true
+	for _, s := range r.sources {
+		s.polls = 0
+	}
+	for range 30 {
+		for _, s := range r.sources {
+			s.arrive()
+		}
+		w.Reset()
+		r.RoundFor(&w)
+	}
+	for i, s := range r.sources {
+		if s.polls != 10 {
+			t.Errorf("link %d was polled in %d of 30 rounds", i, s.polls)
+		}
+	}
+}

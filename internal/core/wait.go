@@ -39,7 +39,7 @@ func (s *shard) wait(ctx context.Context, w *progress.Waiter) (err error) {
 // has moved for a while.
 func (s *shard) spin(ctx context.Context, who progress.State, w *progress.Waiter) error {
 	for spinner := s.Spin.Begin(); ; {
-		moved := s.round()
+		moved := s.round(w)
 		if s.spreadOut {
 			moved = s.attendSiblings(w) || moved
 		}
@@ -173,7 +173,7 @@ func (s *shard) park(ctx context.Context, w *progress.Waiter) (err error) {
 // poll makes one round for a caller that does not wait, and reports whether
 // anything moved. It may release the lock.
 func (s *shard) poll() bool {
-	moved := s.round()
+	moved := s.round(nil)
 	if s.spreadOut {
 		moved = s.help() || moved
 	}

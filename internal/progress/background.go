@@ -72,7 +72,7 @@ func (p *Poller) Enter() {
 }
 
 //go:noinline
-func (p *Poller) returned() { p.handoff.Returned(Now()) } // apart, so that Enter is inlined
+func (p *Poller) returned() { p.handoff.Returned(Now(), p.Spin.Crowded) } // apart, so that Enter is inlined
 
 // Leave sees to the polling when a caller stops. There is a progress goroutine.
 func (p *Poller) Leave() {
@@ -80,7 +80,8 @@ func (p *Poller) Leave() {
 	if d.state != Idle {
 		return
 	}
-	if len(p.dirty) > 0 {
+	// A caller that is relied on to come back will flush then, together with what it adds.
+	if len(p.dirty) > 0 && (p.handoff.Prompt() || !d.Awaited()) {
 		p.Flush()
 	}
 	if d.Awaited() && (p.busy() || p.signal.Load() || p.siblingsHot != nil && p.siblingsHot.Load() != 0) {

@@ -34,6 +34,7 @@ type Poller struct {
 	tasks     []Task
 	later     []Task // they join tasks after the next poll
 	rounds    uint64
+	turn      int  // in hot, where pollInTurn stopped
 	suspended bool // in the middle of a round, its poller has released the lock
 	weight    int  // the cost of a round, in empty polls of a memory link
 	countdown int  // to the next sweep, in the same unit

@@ -17,7 +17,12 @@ const (
 const coolAfter = time.Millisecond
 
 // Round polls once, and reports whether anything moved.
-func (p *Poller) Round() (moved bool) {
+func (p *Poller) Round() (moved bool) { return p.RoundFor(nil) }
+
+// RoundFor is Round for a caller that waits on w, which may be nil. On a crowded processor it
+// stops once w is woken, and the next round goes on from there. Further arrivals would wake other
+// goroutines, and their threads, where this one can serve them in turn with no switch.
+func (p *Poller) RoundFor(w *Waiter) (moved bool) {
 	p.rounds++
 	if p.suspended {
 		return false
@@ -25,9 +30,13 @@ func (p *Poller) Round() (moved bool) {
 	if len(p.dirty) > 0 {
 		p.Flush()
 	}
-	for i := 0; i < len(p.hot); i++ {
-		if h := p.hot[i]; h.source.Poll(false) {
-			h.used, moved = true, true
+	if p.Spin.Crowded && w != nil {
+		moved = p.pollInTurn(w)
+	} else {
+		for i := 0; i < len(p.hot); i++ {
+			if h := p.hot[i]; h.source.Poll(false) {
+				h.used, moved = true, true
+			}
 		}
 	}
 	p.countdown -= p.weight
@@ -36,6 +45,19 @@ func (p *Poller) Round() (moved bool) {
 	}
 	if len(p.again)|len(p.tasks)|len(p.later)|len(p.dirty) != 0 {
 		moved = p.finishRound() || moved
+	}
+	return moved
+}
+
+func (p *Poller) pollInTurn(w *Waiter) (moved bool) {
+	for left := len(p.hot); left > 0 && len(p.hot) > 0 && !w.done; left-- {
+		p.turn++
+		if p.turn >= len(p.hot) {
+			p.turn = 0
+		}
+		if h := p.hot[p.turn]; h.source.Poll(false) {
+			h.used, moved = true, true
+		}
 	}
 	return moved
 }
