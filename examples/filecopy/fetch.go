@@ -16,7 +16,7 @@ func fetchCommand(ctx context.Context, args []string) error {
 	into := flags.String("into", ".", "the `directory` to put the file in")
 	_ = flags.Parse(args) // it exits on an error
 	if flags.NArg() != 2 {
-		return errors.New("usage: filecopy fetch -cert FILE -ca FILE [-into DIRECTORY] NAME HOST[:PORT]")
+		return errors.New("usage: filecopy fetch [-cert FILE -ca FILE] [-into DIRECTORY] NAME HOST[:PORT]")
 	}
 	name := flags.Arg(0)
 	dir, err := os.OpenRoot(*into)

@@ -14,6 +14,8 @@
 //
 // The sender writes each chunk from its file straight into the receiver's, by a grant for that
 // chunk alone. On tcp in the clear, the kernel sends it with no copy through the process.
+// Certificates rule that out, as they encrypt. Without them the server gives both rights to
+// whoever has the secret, and WEFT_CLEARTEXT=1 at both ends leaves the bytes in the clear.
 //
 // A file appears in DIRECTORY itself, for its owner alone to read, once its checksum
 // has matched. It never replaces another.

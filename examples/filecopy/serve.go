@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"errors"
 	"flag"
 	"fmt"
@@ -27,6 +28,7 @@ type server struct {
 	dir      *os.Root
 	revoked  string // a file, read afresh for each decision
 	idle     time.Duration
+	bySecret bool // there are no certificates, and whoever Weft admits has every right
 
 	digests   sync.Map // of []byte, by version, so that a file is read only the first time that it is fetched
 	serving   sync.Map // of *weft.Peer
@@ -44,13 +46,14 @@ func serveCommand(ctx context.Context, args []string) error {
 	flags.StringVar(&s.revoked, "revoked", "", "a `file` of revoked serial numbers in hexadecimal, which may change at any time")
 	flags.DurationVar(&s.idle, "idle", 2*time.Minute, "how long a client may take over its request, or over one chunk")
 	_ = flags.Parse(args) // it exits on an error
-	if flags.NArg() != 1 || proof.cert == "" {
-		return errors.New("usage: filecopy serve -cert FILE -ca FILE [-revoked FILE] [-listen ADDRESS] DIRECTORY")
+	if flags.NArg() != 1 || proof.cert == "" && s.revoked != "" {
+		return errors.New("usage: filecopy serve [-cert FILE -ca FILE [-revoked FILE]] [-listen ADDRESS] DIRECTORY")
 	}
 	config, err := proof.load()
 	if err != nil {
 		return err
 	}
+	s.bySecret = config == nil
 	if _, err := readRevocations(s.revoked); err != nil {
 		return err
 	}
@@ -81,6 +84,9 @@ func serveCommand(ctx context.Context, args []string) error {
 
 // identify refuses everybody while the list of revocations cannot be read.
 func (s *server) identify(client weft.Identity) (*x509.Certificate, error) {
+	if s.bySecret {
+		return &x509.Certificate{Subject: pkix.Name{CommonName: "a client", OrganizationalUnit: []string{"read", "write"}}}, nil
+	}
 	revoked, err := readRevocations(s.revoked)
 	if err != nil {
 		log.Print(err)
@@ -211,7 +217,7 @@ func (s *server) sweep(before map[*weft.Peer]activity) map[*weft.Peer]activity {
 			last = activity{messages, time.Now()}
 		}
 		seen[p.Peer] = last
-		if _, err := revoked.check(p.Peer.Identity()); err != nil {
+		if _, err := revoked.check(p.Peer.Identity()); err != nil && !s.bySecret {
 			drop(p.Peer, err)
 		} else if time.Since(last.since) > s.idle {
 			drop(p.Peer, fmt.Errorf("it was idle for %v", s.idle))

@@ -126,6 +126,29 @@ func TestAClientHasTheRightsOfItsCertificate(t *testing.T) {
 	}
 }
 
+func TestWithNoCertificatesTheKernelServesTheFile(t *testing.T) {
+	t.Setenv("FI_PROVIDER", "tcp")
+	t.Setenv("WEFT_SECRET", "a secret that both ends have")
+	t.Setenv("WEFT_CLEARTEXT", "1")
+	store, copies, data := t.TempDir(), t.TempDir(), bytes.Repeat([]byte("0123456"), chunk/2)
+	check(t, os.WriteFile(filepath.Join(store, "file"), data, 0o600))
+	server := testprog.Start(t, "serve", "-listen", "127.0.0.1:0", store)
+	address := server.Expect("listening on ")
+	testprog.Start(t, "fetch", "-into", copies, "file", address).Exits(0)
+	if got, err := os.ReadFile(filepath.Join(copies, "file")); err != nil || !bytes.Equal(got, data) {
+		t.Fatalf("the copy has %d bytes of %d, or other ones: %v", len(got), len(data), err)
+	}
+	// Of the calls that a link sends with, Linux counts only sendfile here.
+	if text, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", server.Process.Pid)); err == nil {
+		var read, written int
+		if _, err := fmt.Sscanf(string(text), "rchar: %d\nwchar: %d", &read, &written); err != nil || written < len(data)/16 {
+			t.Errorf("sendfile took %d bytes of %d: %v", written, len(data), err)
+		}
+	}
+	t.Setenv("WEFT_SECRET", "a secret that the server lacks")
+	fails(testprog.Start(t, "fetch", "-into", t.TempDir(), "file", address), "authentication failed")
+}
+
 func TestARevokedClientIsCutOffAndNoOther(t *testing.T) {
 	s := newSite(t).serve()
 	good, bad := s.issue("good", "write"), s.issue("bad", "write")
