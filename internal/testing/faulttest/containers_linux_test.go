@@ -107,6 +107,21 @@ func TestAnotherUserNeedsTheFilesPermissionsAndTheSecret(t *testing.T) {
 	})
 }
 
+func TestASocketFileHasItsDirectorysGroup(t *testing.T) {
+	inEveryday(t, isShm, func(s stage) {
+		dir := s.sharedDirectory(0o770)
+		if err := os.Chown(dir, -1, 4242); err != nil {
+			testenv.Missing(s.T, "only root can give a directory to another group")
+		}
+		s.open(Options{Address: "unix://" + dir + "/hub.sock"})
+		info, err := os.Stat(dir + "/hub.sock")
+		s.check(err)
+		if gid := info.Sys().(*syscall.Stat_t).Gid; gid != 4242 || info.Mode().Perm() != 0o770 {
+			s.Errorf("the socket has group %d and mode %v", gid, info.Mode())
+		}
+	})
+}
+
 func TestASocketFileIsTakenOverOnlyFromTheDead(t *testing.T) {
 	inEveryday(t, isShm, func(s stage) {
 		dir := s.sharedDirectory(0o700)
