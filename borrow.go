@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/weft/weft/internal/core"
+	"github.com/weft/weft/internal/mem"
 )
 
 // Buffer is a message's memory, which Weft lends to the program. Between processes on one host it
@@ -18,6 +19,8 @@ type Buffer struct {
 
 // maxBorrow is more than any host has, and keeps sizes from overflowing.
 const maxBorrow = 1 << 40
+
+var errBufferUsed = invalid("the buffer has been sent or released")
 
 // Borrow returns a buffer of size bytes to fill and send to p. It holds old bytes, perhaps of
 // other peers' messages, so fill all that is sent. If it is shared, p can see all that is put in it,
@@ -62,7 +65,7 @@ func (b *Buffer) Release() {
 func (p *Peer) SendBuffer(ctx context.Context, tag Tag, b *Buffer) error {
 	err := ctx.Err()
 	if b == nil || !b.held {
-		err = invalid("the buffer has been sent or released")
+		err = errBufferUsed
 	}
 	if err == nil {
 		err = p.core().SendBuffer(ctx, uint64(tag), &b.core)
@@ -80,14 +83,10 @@ func (e *Endpoint) RecvBuffer(ctx context.Context, m Match, limit int) (*Buffer,
 }
 
 func (b *Buffer) recv(ctx context.Context, e *Endpoint, m Match, limit int) (*Buffer, Status, error) {
-	if err := e.check(ctx, m.From); err != nil {
+	if err := e.checkLimit(ctx, m, limit); err != nil {
 		return nil, Status{}, failure("recv", m.From, err)
 	}
-	if limit < 0 {
-		return nil, Status{}, failure("recv", m.From, invalid("the limit is %d, and cannot be negative", limit))
-	}
-	limit = int(min(int64(limit), maxBorrow))
-	from, tag, n, err := e.core().RecvBuffer(ctx, m.From.core(), uint64(m.Tag), uint64(m.Ignore), limit, &b.core)
+	from, tag, n, err := e.core().RecvBuffer(ctx, m.From.core(), uint64(m.Tag), uint64(m.Ignore), capLimit(limit), &b.core)
 	b.held = true
 	if err == nil {
 		return b, Status{From: (*Peer)(from), Tag: Tag(tag), Len: int(n)}, nil
@@ -98,4 +97,45 @@ func (b *Buffer) recv(ctx context.Context, e *Endpoint, m Match, limit int) (*Bu
 		return nil, status, err
 	}
 	return b, status, err
+}
+
+func (e *Endpoint) checkLimit(ctx context.Context, m Match, limit int) error {
+	if limit < 0 {
+		return invalid("the limit is %d, and cannot be negative", limit)
+	}
+	return e.check(ctx, m.From)
+}
+
+func capLimit(limit int) int { return int(min(int64(limit), maxBorrow)) }
+
+// StartSendBuffer starts a [Peer.SendBuffer]. The buffer is no longer the caller's, even if that fails.
+func (p *Peer) StartSendBuffer(tag Tag, b *Buffer) *Request {
+	r := newRequest("send", p)
+	if b == nil || !b.held {
+		return r.fail(errBufferUsed)
+	}
+	b.held = false
+	p.core().StartSendBuffer(&r.async, uint64(tag), &b.core)
+	return r
+}
+
+// StartRecvBuffer starts an [Endpoint.RecvBuffer], whose buffer is then [Request.Buffer]. If its
+// message is withdrawn, or given back because the sender stalls, it waits behind later receives.
+func (e *Endpoint) StartRecvBuffer(m Match, limit int) *Request {
+	r := newRequest("recv", m.From)
+	if err := e.checkLimit(context.Background(), m, limit); err != nil {
+		return r.fail(err)
+	}
+	r.buffer = &Buffer{held: true}
+	e.core().StartRecvBuffer(&r.async, m.transfer(mem.Buffer{}), capLimit(limit), &r.buffer.core)
+	return r
+}
+
+// Buffer returns the message of an [Endpoint.StartRecvBuffer] that has succeeded, or has failed with
+// [ErrTruncated]. The caller must release it. Otherwise it is nil.
+func (r *Request) Buffer() *Buffer {
+	if r.Status().From == nil {
+		return nil
+	}
+	return r.buffer
 }

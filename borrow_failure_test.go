@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 	"runtime"
+	"strings"
 	"sync"
 	"testing"
 
@@ -15,8 +16,9 @@ import (
 func TestRecvBufferGoesOnWhenItsSenderStallsCancelsOrCloses(t *testing.T) {
 	withProcessors(t, 2) // too few for further streams
 	data := noise(16 << 20)
-	for _, event := range []string{"stalls", "cancels", "closes"} {
-		t.Run(event, func(t *testing.T) {
+	for _, name := range []string{"stalls", "cancels", "closes", "request/stalls", "request/cancels", "request/closes"} {
+		event, asRequest := strings.CutPrefix(name, "request/")
+		t.Run(name, func(t *testing.T) {
 			// The link stands still from the middle of the message until flow is called.
 			stopped, flowing := make(chan struct{}), make(chan struct{})
 			stop, flow := sync.OnceFunc(func() { close(stopped) }), sync.OnceFunc(func() { close(flowing) })
@@ -34,6 +36,12 @@ func TestRecvBufferGoesOnWhenItsSenderStallsCancelsOrCloses(t *testing.T) {
 			send := p.ab.StartSend(1, data)
 			var got *weft.Buffer
 			received := meanwhile(func() (err error) {
+				if asRequest {
+					recv := p.b.StartRecvBuffer(weft.Match{Tag: 1}, math.MaxInt)
+					err = recv.Wait(p.ctx)
+					got = recv.Buffer()
+					return err
+				}
 				got, _, err = p.b.RecvBuffer(p.ctx, weft.Match{Tag: 1}, math.MaxInt)
 				return err
 			})
@@ -78,4 +86,37 @@ func TestBorrowingMoreThanTheHostHasDoesNotEndTheProcess(t *testing.T) {
 	if int64(len(b.Bytes())) != size || b.Bytes()[size-1] != 0 {
 		t.Fatalf("it has %d bytes", len(b.Bytes()))
 	}
+}
+
+func TestBufferRequestsLoseNothingToACancel(t *testing.T) {
+	onEachProvider(t, func(t *testing.T, p pair) {
+		for _, n := range sizes {
+			for _, limit := range []int{n, n / 2} {
+				data := noise(n)
+				out := filled(p.ab, data)
+				p.roundTrip(t)
+				recv, send := p.b.StartRecvBuffer(weft.Match{Tag: 1}, limit), p.ab.StartSendBuffer(1, out)
+				if p.ab.StartSendBuffer(1, out).Err() == nil || out.Bytes() != nil {
+					t.Fatal("a buffer outlived its send")
+				}
+				if _, _ = recv.Test(); errors.Is(recv.Cancel(), context.Canceled) {
+					if recv.Buffer() != nil {
+						t.Fatal("a cancelled receive has a buffer")
+					}
+					recv = p.b.StartRecvBuffer(weft.Match{Tag: 1}, limit)
+				}
+				err := recv.Wait(p.ctx)
+				in := recv.Buffer()
+				if errors.Is(err, weft.ErrTruncated) != (limit < n) || in == nil || !bytes.Equal(in.Bytes(), data[:limit]) ||
+					recv.Status() != (weft.Status{From: p.ba, Tag: 1, Len: n}) {
+					t.Fatalf("%d bytes with a limit of %d: %+v, %v", n, limit, recv.Status(), err)
+				}
+				check(t, send.Wait(p.ctx))
+				check(t, weft.WaitAll(p.ctx, p.ba.StartSendBuffer(2, in), p.ab.StartRecv(2, make([]byte, n))))
+			}
+		}
+		if mapped := p.ab.Stats().Ways.Mapped; (mapped > 3<<20) != (p.ab.Path() == "shm") {
+			t.Errorf("%d bytes were handed over", mapped)
+		}
+	})
 }

@@ -19,6 +19,8 @@ type Request struct {
 	async core.Async
 	name  string
 	peer  *Peer // nil if the result has it, or there is none
+
+	buffer *Buffer // of StartRecvBuffer
 }
 
 func newRequest(name string, p *Peer) *Request { return &Request{name: name, peer: p} }

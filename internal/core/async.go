@@ -33,6 +33,7 @@ type Async struct {
 	endpoint *Endpoint  // if the work is one transfer
 	op       *engine.Op // likewise
 	message  *Message   // if that receives a claimed message
+	buffer   *Buffer    // if it sends one
 }
 
 // work is what an Async stands for. Its methods need the shard's lock.
@@ -401,6 +402,10 @@ func (t *oneTransfer) Complete(op *engine.Op) {
 			t.shard.Defer(progress.TaskFunc(m.discard))
 		}
 	}
+	if t.buffer != nil && op.Flags&engine.HandedOver == 0 {
+		t.buffer.releaseUnder(t.shard)
+	}
+	t.buffer = nil
 	(*Async)(t).end(resultOf(op))
 	t.op = nil
 	op.Free()

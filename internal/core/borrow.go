@@ -135,31 +135,49 @@ func (e *Endpoint) RecvBuffer(ctx context.Context, from *Peer, tag, ignore uint6
 		var claimed *engine.Message
 		if err == nil {
 			e.foundIn(sender)
-			b.peers, claimed = op.TakeBuffer(), op.Claimed
+			if shared := op.TakeBuffer(); shared != nil {
+				b.usePeers(sender, shared, n)
+			}
+			claimed = op.Claimed
 		}
 		op.Peer, r.next, e.spare = nil, e.spare, r // as in Recv, the next call frees op
 		e.shard.Unlock()
-		if claimed != nil && n <= int64(limit) { // its shard may not be the one that was waited in
-			sender.endpoint.shard.Lock()
-			b.peers = claimed.TakeBuffer()
-			sender.endpoint.shard.Unlock()
+		if claimed == nil {
+			return sender, sentTag, n, err
 		}
+		err = sender.landBuffer(ctx, claimed, &Transfer{Kind: Recv, Peer: from, Tag: tag, Ignore: ignore}, limit, b)
 		switch {
-		case b.peers != nil:
-			b.shard, b.Bytes = sender.endpoint.shard, b.peers.Bytes()[:n:n]
-		case err == nil:
-			t := Transfer{Kind: Recv, Peer: from, Tag: tag, Ignore: ignore}
-			err = sender.endpoint.recvPrivate(ctx, claimed, &t, b, int(min(n, int64(limit))))
-			if errors.Is(err, engine.ErrMatchAgain) {
-				b.Release()
-				continue
-			}
-			if err != nil && !errors.Is(err, fault.Truncated) {
-				sender = from
-			}
+		case err == nil || errors.Is(err, fault.Truncated):
+			return sender, sentTag, n, err
+		case !errors.Is(err, engine.ErrMatchAgain):
+			return from, sentTag, n, err
 		}
-		return sender, sentTag, n, err
 	}
+}
+
+func (b *Buffer) usePeers(p *Peer, shared *engine.PeerBuffer, n int64) {
+	b.peers, b.shard, b.Bytes = shared, p.endpoint.shard, shared.Bytes()[:n:n]
+}
+
+// landBuffer makes b a message of p's that t has claimed, or its first limit bytes. After any other
+// failure b is empty. It needs no lock, since p's shard may not be the one that t waited in.
+func (p *Peer) landBuffer(ctx context.Context, m *engine.Message, t *Transfer, limit int, b *Buffer) error {
+	var shared *engine.PeerBuffer
+	p.endpoint.shard.Lock()
+	n := m.Len
+	if n <= int64(limit) {
+		shared = m.TakeBuffer()
+	}
+	p.endpoint.shard.Unlock()
+	if shared != nil {
+		b.usePeers(p, shared, n)
+		return nil
+	}
+	err := p.endpoint.recvPrivate(ctx, m, t, b, int(min(n, int64(limit))))
+	if err != nil && !errors.Is(err, fault.Truncated) {
+		b.Release()
+	}
+	return err
 }
 
 // recvPrivate has t receive m into n bytes of private memory. If ctx ends first, m goes back to its queue.

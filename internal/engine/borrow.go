@@ -317,7 +317,11 @@ var ErrMatchAgain = errors.New("its message was withdrawn, or its sender has sta
 // standIn watches a message that a receive from anyone with WantBuffer has claimed. Resume then
 // knows whether a later one has passed it, after which it must not be given back: see stall.go.
 func (m *Message) standIn(op *Op) {
-	m.session.watch(&Op{Space: op.Space, Tag: op.Tag, Ignore: op.Ignore, Extra: &Extra{message: m}})
+	s := m.session
+	watcher := s.engine.Pool.Get().Extend()
+	watcher.Space, watcher.Tag, watcher.Ignore, watcher.message = op.Space, op.Tag, op.Ignore, m
+	s.watch(watcher)
+	s.standIns = append(s.standIns, watcher)
 }
 
 // Resume gives a message that WantBuffer has claimed to op, which accepts the same messages and has
@@ -325,12 +329,11 @@ func (m *Message) standIn(op *Op) {
 func (m *Message) Resume(op *Op) {
 	op.Flags = HandedOver
 	if s := m.session; s.stalls != nil {
-		for n := s.revocable.head; n != nil; n = n.next {
-			if n.item.message == m {
-				n.leave()
-				op.Unordered = true
-				break
-			}
+		if i := slices.IndexFunc(s.standIns, func(watcher *Op) bool { return watcher.message == m }); i >= 0 {
+			watcher := s.standIns[i]
+			s.standIns, op.Unordered = slices.Delete(s.standIns, i, i+1), watcher.revocable.list != nil
+			watcher.revocable.leave()
+			watcher.Free()
 		}
 	}
 	if hook := m.queue().hook; hook != nil {

@@ -37,6 +37,7 @@ type stalls struct {
 	fetched uint64 // the link's Health.Fetched, at the last tick
 
 	revocable list[Op] // the receives that could give its RTSs back
+	standIns  []*Op    // see Message.standIn
 }
 
 // notice has the session's frames go by way of heard.

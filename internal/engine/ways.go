@@ -1,6 +1,10 @@
 package engine
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"github.com/weft/weft/internal/mem"
+)
 
 // Weft takes the fastest way that works, and so can be several times slower than its user
 // expects with nothing having failed. Each Peer therefore counts its bytes by the way that they
@@ -65,9 +69,11 @@ func (s *Session) countWay(op *Op) {
 		w.unmapped += uint64(op.Len)
 	}
 	// The peer pulled what was offered, unless it asked for a stream. A read that was pulled is no longer landing.
-	switch {
+	switch _, onDevice := op.Buffer.Indirect.(mem.Ordered); {
 	case op.leased || op.offered && op.end == 0 || op.Kind == Read && op.streamed && op.state == awaiting:
 		s.countDirect(op.Len)
+	case onDevice && (op.streamed || op.Kind == Send):
+		s.noteDetour(deviceStaged)
 	case op.Kind != Send && op.streamed && s.sharer != nil && s.mapped[op.Key] == nil && w.detours&mappingFailed == 0:
 		s.noteDetour(regionUnmapped)
 	}
@@ -84,6 +90,7 @@ const (
 	buffersInUse
 	bufferUnmapped
 	bufferThrottled
+	deviceStaged
 
 	// unforeseen are those that the program could not have known of.
 	unforeseen = mappingFailed | buffersInUse
@@ -95,6 +102,7 @@ var detourTexts = [...]string{
 	"a borrowed buffer was copied: the peer's shared buffers, at most 64 and 256 MiB, were all in use",
 	"a borrowed buffer was copied: the peer had not mapped it yet, or could not",
 	"a borrowed buffer was copied: the peer holds too many messages that it has not asked for",
+	"device memory was staged through the host's: neither an adapter nor the peer's driver could reach it over this link",
 }
 
 func (s *Session) noteDetour(d detour) {
