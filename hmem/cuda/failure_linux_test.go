@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/weft/weft"
@@ -83,6 +84,9 @@ func TestWithNoPinnedMemory(t *testing.T) {
 	must(b.peer.RecvDevice(b.ctx, 1, in))
 	check(t, sent())
 	same(t, "received", contents(in), noise(largest, 0))
+	if why := strings.Join(a.peer.Stats().Detours, "; "); !strings.Contains(why, "device memory was staged") {
+		t.Errorf("the detours are %q", why)
+	}
 }
 
 func TestAFailingDeviceFailsTheOperationAlone(t *testing.T) {
