@@ -196,9 +196,37 @@ func TestRandomFailuresEndInAgreement(t *testing.T) {
 	}
 }
 
-// In this run a rank takes a long piece back, so that the short one after it lands
-// in its place, before the receiver has heard who stopped the group.
-func TestAPieceThatIsTakenBackIsNoDisagreement(t *testing.T) { simulateFailures(t, 1624, false) }
+// A root that gives up takes its long piece back. In some of these runs the short one after it
+// lands in its place, before the receiver has heard who stopped the group.
+func TestAPieceThatIsTakenBackIsNoDisagreement(t *testing.T) {
+	table, skips := newTable(t, "broadcast * * chain 70k"), 0
+	for seed := range uint64(200) {
+		c := &cluster{World: enginetest.NewWorld(seed), t: t}
+		c.join(2, table, nil, func(rank int) []int { return []int{1 - rank} })
+		ref := reference.New(reference.Params{Kind: schedule.Broadcast, Size: 2, Count: 70<<10/reference.Elem + 1})
+		c.start(c.groups[0], 0, ref, func(error) {})
+		c.run()
+		c.groups[0].Fail(&Failure{0, errors.New("it gave up")})
+		for range seed % 10 {
+			c.Step()
+		}
+		outcome := errors.New("the call never ended")
+		c.start(c.groups[1], 0, ref, func(err error) { outcome = err })
+		for range 20 {
+			if c.groups[1].channels[0].skipped {
+				skips++
+			}
+			c.Step()
+		}
+		c.run()
+		if !errors.Is(outcome, ErrAbandoned) {
+			t.Fatalf("seed %d: %v", seed, outcome)
+		}
+	}
+	if skips == 0 {
+		t.Error("no piece ever landed in another's place")
+	}
+}
 
 func TestRandomFailuresEndInAgreementWhileMessagesHaveNoCredit(t *testing.T) {
 	for seed := range uint64(*seeds / 3) {
