@@ -1,2 +1,2 @@
-# The fault suite builds networks in namespaces, and drops their packets.
-apt_install iproute2 nftables util-linux
+# The fault suite builds networks in namespaces, and drops their packets. weft perf flows runs beside iperf3.
+apt_install iproute2 nftables util-linux iperf3

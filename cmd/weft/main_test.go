@@ -114,6 +114,8 @@ func TestBadInputIsNamedOnStandardError(t *testing.T) {
 		"doctor 127.0.0.1":           "no port",
 		"perf":                       "lat",
 		"perf lag -p tcp":            `"lag"`,
+		"perf server -p rxd":         "shm or tcp",
+		"perf server --callers 0":    "at least 1",
 		"perf lat -S 12x":            `"12x"`,
 		"perf lat -S 1M:4k":          "backwards",
 		"perf bw -S 1t":              "16 GiB",

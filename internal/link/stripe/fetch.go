@@ -209,7 +209,8 @@ func (s *set) fetch(on Stream) {
 }
 
 func (s *set) receive(f *fetcher, runs [][]byte) (err error) {
-	for n := 0; len(runs) > 0 && err == nil; runs = skip(runs, n) {
+	for len(runs) > 0 && err == nil {
+		var n int
 		if f.TLS == nil && len(runs) > 1 {
 			n, err = readVector(f.TCP, runs)
 		} else {
@@ -217,6 +218,7 @@ func (s *set) receive(f *fetcher, runs [][]byte) (err error) {
 		}
 		f.got.Add(uint64(n))
 		s.landed.Add(uint64(n))
+		runs = skip(runs, n)
 	}
 	return err
 }
