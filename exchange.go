@@ -46,21 +46,36 @@ func (e *Endpoint) Exchange(ctx context.Context, sends []Outgoing, recvs []Incom
 	r := e.core().NewRequest()
 	defer r.Free()
 	for i := range recvs {
-		r.Add(recvs[i].Match.transfer(bufferOf(recvs[i].Buf, recvs[i].Device)))
+		in, t := &recvs[i], r.Add()
+		t.Kind, t.Peer, t.Tag, t.Ignore, t.Buffer.Bytes = core.Recv, in.Match.From.core(), uint64(in.Match.Tag), uint64(in.Match.Ignore), in.Buf
+		if in.Device.Len() > 0 {
+			t.Buffer = bufferOf(nil, in.Device)
+		}
 	}
 	for i := range sends {
-		r.Add(core.Transfer{Kind: core.Send, Peer: sends[i].To.core(), Tag: uint64(sends[i].Tag), Buffer: bufferOf(sends[i].Data, sends[i].Device)})
+		out, t := &sends[i], r.Add()
+		t.Kind, t.Peer, t.Tag, t.Buffer.Bytes = core.Send, out.To.core(), uint64(out.Tag), out.Data
+		if out.Device.Len() > 0 {
+			t.Buffer = bufferOf(nil, out.Device)
+		}
 	}
 	r.Submit(ctx)
 	results := r.Wait(ctx)
 	var first error
-	for i, result := range results[len(recvs):] {
-		sends[i].Err = failure("send", sends[i].To, result.Err)
-		first = cmp.Or(first, sends[i].Err)
+	for i := range sends {
+		sends[i].Err = nil
+		if err := results[len(recvs)+i].Err; err != nil {
+			sends[i].Err = failure("send", sends[i].To, err)
+			first = cmp.Or(first, sends[i].Err)
+		}
 	}
-	for i, result := range results[:len(recvs)] {
-		recvs[i].Status, recvs[i].Err = received("recv", result)
-		first = cmp.Or(first, recvs[i].Err)
+	for i := range recvs {
+		in, result := &recvs[i], &results[i]
+		in.Status.From, in.Status.Tag, in.Status.Len, in.Err = (*Peer)(result.Peer), Tag(result.Tag), int(result.Len), nil
+		if result.Err != nil {
+			in.Status, in.Err = received("recv", *result)
+			first = cmp.Or(first, in.Err)
+		}
 	}
 	return first
 }
@@ -70,12 +85,12 @@ func (e *Endpoint) checkExchange(ctx context.Context, sends []Outgoing, recvs []
 		if sends[i].To == nil {
 			return invalid("send %d has no peer", i)
 		}
-		if err := e.check(ctx, sends[i].To); err != nil {
+		if err := e.checkPeer(sends[i].To); err != nil {
 			return err
 		}
 	}
 	for i := range recvs {
-		if err := e.check(ctx, recvs[i].Match.From); err != nil {
+		if err := e.checkPeer(recvs[i].Match.From); err != nil {
 			return err
 		}
 	}

@@ -68,10 +68,19 @@ func (e *Endpoint) Recv(ctx context.Context, m Match, buf []byte) (Status, error
 
 // check refuses a call whose context has ended, or whose peer is a stranger.
 func (e *Endpoint) check(ctx context.Context, p *Peer) error {
-	if p != nil && p.core().Endpoint() != e.core() {
-		return invalid("that peer belongs to another endpoint")
+	if err := e.checkPeer(p); err != nil {
+		return err
 	}
 	return ctx.Err()
+}
+
+var errStranger = invalid("that peer belongs to another endpoint")
+
+func (e *Endpoint) checkPeer(p *Peer) error {
+	if p != nil && p.core().Endpoint() != e.core() {
+		return errStranger
+	}
+	return nil
 }
 
 func (m Match) transfer(buf mem.Buffer) core.Transfer {

@@ -3,11 +3,13 @@ package core
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/weft/weft/internal/engine"
 	"github.com/weft/weft/internal/mem"
 	"github.com/weft/weft/internal/progress"
+	"github.com/weft/weft/internal/wire"
 )
 
 // Kind is what a transfer does.
@@ -46,7 +48,7 @@ type Result struct {
 // may use it, but once it is submitted any may Cancel it.
 type Request struct {
 	endpoint *Endpoint
-	ops      []*engine.Op
+	ops      []*engine.Op // nil for a transfer that needed none
 	pending  int
 	waiter   progress.Waiter
 	next     *Request   // in Endpoint.spare
@@ -66,8 +68,12 @@ func (e *Endpoint) NewRequest() *Request {
 	return r
 }
 
-// Add adds a transfer to a Request that has not been submitted.
-func (r *Request) Add(t Transfer) { r.transfers = append(r.transfers, t) }
+// Add adds a zero transfer to a Request that has not been submitted. The caller fills it in before
+// the next call. Passing it by value would cost a fifth of an exchange of small messages.
+func (r *Request) Add() *Transfer {
+	r.transfers = slices.Grow(r.transfers, 1)[:len(r.transfers)+1] // Free has cleared it
+	return &r.transfers[len(r.transfers)-1]
+}
 
 // mappedStretch is how much Submit copies before it releases the lock. An access to
 // mapped memory is done as it is posted, so a long list would hold up all others.
@@ -88,14 +94,18 @@ func (r *Request) Submit(ctx context.Context) {
 		}
 		s.Lock()
 		for copied := int64(0); next < len(r.transfers) && copied < mappedStretch; next++ {
-			pending, kind := r.pending, r.transfers[next].Kind
-			op := r.add(&r.transfers[next])
+			t, pending := &r.transfers[next], r.pending
+			if err == nil && t.trySend() {
+				r.ops, copied = append(r.ops, nil), copied+int64(len(t.Buffer.Bytes))
+				continue
+			}
+			op := r.add(t)
 			if err != nil {
 				op.Err, r.pending = err, pending
 				continue
 			}
 			r.postMore(op)
-			if kind != Recv && r.pending <= pending {
+			if t.Kind != Recv && r.pending <= pending {
 				copied += op.Len
 			}
 		}
@@ -171,6 +181,11 @@ func (r *Request) add(t *Transfer) *engine.Op {
 	return t.fill(r.newOp(t.Kind, t.Peer))
 }
 
+// trySend does a small send on the engine's fast path, if it can.
+func (t *Transfer) trySend() bool {
+	return t.Kind == Send && t.Buffer.Indirect == nil && t.Peer.inner.Publishes() && t.Peer.inner.TrySend(wire.Tagged, t.Tag, t.Buffer.Bytes)
+}
+
 func (t *Transfer) fill(op *engine.Op) *engine.Op {
 	op.Kind, op.Peer = t.Kind, t.Peer.engine()
 	op.Tag, op.Ignore, op.Key, op.Address, op.Buffer = t.Tag, t.Ignore, t.Key, t.Offset, t.Buffer
@@ -235,9 +250,10 @@ func (r *Request) cancel(err error) {
 
 // cancelOp may release the lock. Meanwhile the request's results may be taken.
 func (r *Request) cancelOp(i int, err error) {
-	if i < len(r.ops) {
-		err = r.endpoint.explain(r.ops[i], err)
+	if i >= len(r.ops) || r.ops[i] == nil {
+		return
 	}
+	err = r.endpoint.explain(r.ops[i], err)
 	if i < len(r.ops) {
 		r.ops[i].Cancel(err)
 	}
@@ -256,8 +272,16 @@ func errorOf(op *engine.Op) error {
 
 // collect turns the operations, which have ended, into results.
 func (r *Request) collect() []Result {
-	for _, op := range r.ops {
-		r.results = append(r.results, resultOf(op))
+	if len(r.ops) > 0 {
+		r.results = slices.Grow(r.results, len(r.ops))[:len(r.ops)]
+	}
+	for i, op := range r.ops {
+		if result := &r.results[i]; op != nil {
+			result.Peer, result.Tag, result.Len, result.Err = peerOf(op.Peer), op.Tag, op.Len, errorOf(op)
+		} else {
+			t := &r.transfers[i]
+			result.Peer, result.Tag, result.Len = t.Peer, t.Tag, int64(len(t.Buffer.Bytes))
+		}
 	}
 	r.freeOps()
 	return r.results
@@ -265,8 +289,10 @@ func (r *Request) collect() []Result {
 
 func (r *Request) freeOps() {
 	for i, op := range r.ops {
-		op.Free()
-		r.ops[i] = nil
+		if op != nil {
+			op.Free()
+			r.ops[i] = nil
+		}
 	}
 	r.ops = r.ops[:0]
 }

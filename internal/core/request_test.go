@@ -33,8 +33,8 @@ func TestARequestEndsWhenAllItsTransfersHave(t *testing.T) {
 	sent, got := bytes.Repeat([]byte("weft"), 1<<18), make([]byte, 1<<20)
 	r := server.NewRequest()
 	defer r.Free()
-	r.Add(Transfer{Kind: Recv, Tag: 1, Buffer: mem.Buffer{Bytes: got}})
-	r.Add(Transfer{Kind: Recv, Tag: 2})
+	*r.Add() = Transfer{Kind: Recv, Tag: 1, Buffer: mem.Buffer{Bytes: got}}
+	*r.Add() = Transfer{Kind: Recv, Tag: 2}
 	r.Submit(t.Context())
 	for i, data := range [][]byte{sent, nil} {
 		if _, done := r.Test(); done {
@@ -57,7 +57,7 @@ func TestCancelEndsAWaitAndConsumesNothing(t *testing.T) {
 	server, p := pair(t, "tcp")
 	r := server.NewRequest()
 	defer r.Free()
-	r.Add(Transfer{Kind: Recv, Tag: 1})
+	*r.Add() = Transfer{Kind: Recv, Tag: 1}
 	r.Submit(t.Context())
 	why := errors.New("why")
 	go r.Cancel(why)
@@ -86,7 +86,7 @@ func TestSubmitStartsNothingAfterAStretchOnceItsContextHasEnded(t *testing.T) {
 	r := p.Endpoint().NewRequest()
 	defer r.Free()
 	for offset := uint64(0); offset < 2*mappedStretch; offset += piece {
-		r.Add(Transfer{Kind: Write, Peer: p, Key: region.Key(), Offset: offset, Buffer: mem.Buffer{Bytes: bytes.Repeat([]byte{1}, piece)}})
+		*r.Add() = Transfer{Kind: Write, Peer: p, Key: region.Key(), Offset: offset, Buffer: mem.Buffer{Bytes: bytes.Repeat([]byte{1}, piece)}}
 	}
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
