@@ -14,7 +14,7 @@ type Spin struct {
 
 	misses    int           // the exponent of the backoff
 	skips     int           // the waits that go straight to sleep
-	suspicion int           // the yields to go until the last long one is forgotten
+	suspicion int           // grows with each long yield, and shrinks with the others
 	shareAt   time.Duration // when a poller that has work next yields
 	fruitless int           // the cost of the empty rounds of callers that do not wait
 }
@@ -30,12 +30,15 @@ const (
 	yieldEvery = 10 * time.Microsecond
 	// shareEvery is yieldEvery for a poller that has work.
 	shareEvery = 50 * time.Microsecond
-	// A yield that takes longer than timeSlice has met a process that does not yield.
-	// If two do within longYieldWithin, a sleeper would be let in sooner, so the next
-	// longYieldSkips waits sleep at once. One alone must not count, since ranks that
-	// sleep make each other's yields long.
+	// A yield that takes longer than timeSlice may have met a process that does not yield. If many
+	// do, a sleeper would be let in sooner, so the next longYieldSkips waits sleep at once. But a
+	// crowd of processes that do yield takes that long now and then too, and once they all sleep,
+	// each message costs five times as much. So only yields of longYield count, and only if they
+	// are more than a third of all: each adds longYieldWeight to the suspicion, up to maxSuspicion.
 	timeSlice       = time.Millisecond
-	longYieldWithin = 64
+	longYield       = 2 * timeSlice
+	longYieldWeight = 2
+	maxSuspicion    = 4 * longYieldWeight
 	longYieldSkips  = 256
 	// clockEvery is the cost of the rounds between two looks at the clock.
 	clockEvery = 128
@@ -143,13 +146,12 @@ func (r *Spinner) Yielded(start, end time.Duration) Action {
 	s := r.policy
 	r.yieldedAt = end
 	r.movedAt += max(end-start-yieldEvery/2, 0) // the time that others had was not spent spinning
-	suspected := s.suspicion > 0
-	s.suspicion = max(s.suspicion-1, 0)
-	if end-start <= timeSlice {
+	if end-start <= longYield {
+		s.suspicion = max(s.suspicion-1, 0)
 		return Poll
 	}
-	s.suspicion = longYieldWithin
-	if !suspected {
+	s.suspicion = min(s.suspicion+longYieldWeight, maxSuspicion)
+	if s.suspicion < maxSuspicion {
 		return Poll
 	}
 	s.BackOff()

@@ -77,15 +77,31 @@ func TestTimeThatOthersHadDoesNotCountAsSpinning(t *testing.T) {
 }
 
 func TestOnlyRepeatedLongYieldsEndSpinning(t *testing.T) {
-	c := clock{yieldTime: 2 * timeSlice}
+	c := clock{yieldTime: 2 * longYield}
 	var s Spin
-	if _, slept := c.spin(&s, 2*timeSlice); slept || c.yields != 1 {
-		t.Fatalf("slept: %v, after %d yields", slept, c.yields)
+	for i := 1; i < maxSuspicion/longYieldWeight; i++ {
+		if _, slept := c.spin(&s, 2*longYield); slept || c.yields != i {
+			t.Fatalf("slept: %v, after %d yields", slept, c.yields)
+		}
 	}
-	_, slept := c.spin(&s, 2*timeSlice)
+	_, slept := c.spin(&s, 2*longYield)
 	c.yieldTime = 0
 	if n := c.skipped(&s); !slept || n != longYieldSkips {
 		t.Errorf("slept: %v, and then %d waits were skipped", slept, n)
+	}
+}
+
+func TestACrowdWhoseYieldsAreSometimesLongGoesOnSpinning(t *testing.T) {
+	var s Spin
+	for i := range 1000 {
+		took := 300 * time.Microsecond
+		if i%4 == 0 {
+			took = 2 * longYield
+		}
+		r := s.Begin()
+		if r.Yielded(time.Second, time.Second+took) != Poll {
+			t.Fatalf("it went to sleep at yield %d", i)
+		}
 	}
 }
 
