@@ -8,7 +8,7 @@ import (
 
 func init() {
 	subcommands = append(subcommands, func() *cobra.Command {
-		return &cobra.Command{Use: doctor.SideCommand, Hidden: true, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
+		return &cobra.Command{Use: doctor.SideCommand, Hidden: true, Example: "  weft doctor --test      starts it", Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
 			return doctor.Side(cmd.Context(), cmd.InOrStdin(), cmd.OutOrStdout())
 		}}
 	})

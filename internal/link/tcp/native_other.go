@@ -4,6 +4,6 @@ package tcp
 
 import "net"
 
-var newNative pipeMaker = newPortable
+var newNative, newRail pipeMaker = newPortable, newPortable
 
 func tune(*net.TCPConn) {}

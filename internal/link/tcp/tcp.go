@@ -18,14 +18,14 @@ const Name = "tcp"
 // which raises no event.
 const drainTick = time.Millisecond
 
-// Connect makes a link of the connection, which it takes over even if it fails.
+// Connect makes a rail of the connection, which it takes over even if it fails.
 func Connect(_ context.Context, cfg control.Config) (link.Conn, error) {
-	return open(cfg, newNative)
+	return open(cfg, newRail)
 }
 
 type pipeMaker func(*net.TCPConn, time.Duration) (stream.Pipe, error)
 
-// NewPipe is Connect without TLS or records, for another protocol.
+// NewPipe makes a bare pipe of the connection, without TLS or records, for another protocol.
 func NewPipe(c *net.TCPConn, timeout time.Duration) (stream.Pipe, error) {
 	return pipeMaker(newNative).keptAlive(c, timeout)
 }

@@ -31,6 +31,7 @@ func TestLink(t *testing.T) {
 	}{
 		{"native", newNative, false},
 		{"native+tls", newNative, true},
+		{"rail", newRail, false},
 		{"portable", newPortable, false},
 		{"portable+tls", newPortable, true},
 	} {

@@ -67,7 +67,7 @@ func TestACompletedSendOutlivesItsProcess(t *testing.T) {
 // On a slow wire the sender is gone while its kernel still holds the bytes. Anything that
 // the receiver then says, such as credit, would have the kernel throw them away.
 func TestACompletedSendOutlivesItsProcessOnASlowWire(t *testing.T) {
-	isolated(t, func(p provider) bool { return p.name == "tcp" }, func(s stage) {
+	isolated(t, func(p provider) bool { return p.name == "tcp" || p.name == "ofi_mrail" }, func(s stage) {
 		p := s.otherHost(nearIP+"/24", farIP+"/24")
 		p.run("tc qdisc add dev " + farDevice + " root tbf rate 100mbit burst 16k latency 1s")
 		// The namespace must outlive the process, as a host would.
