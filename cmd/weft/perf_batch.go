@@ -107,6 +107,7 @@ func (r *batchRun) run(cmd *cobra.Command, o *owner) error {
 }
 
 // scatter pairs each slot of the local pool with one of the peer's, and takes them in a random order.
+// With more blocks than slots, a pair comes again. Those extents overlap, but write the same bytes.
 func (r *batchRun) scatter(size int) []weft.PoolExtent {
 	random, slots := rand.New(rand.NewPCG(1, 2)), r.Pool/size
 	local, remote, extents := random.Perm(slots), random.Perm(slots), make([]weft.PoolExtent, r.blocks)

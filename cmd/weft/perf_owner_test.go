@@ -9,7 +9,7 @@ func TestPerfGivesBatchesAndBuffersBesideTheirBaselines(t *testing.T) {
 	t.Parallel()
 	run := func(args string) string { return runWeft(t, strings.Fields("perf "+args+" -I 1 --json")...).ok(t) }
 	for _, variant := range []string{"", "--exposed -p tcp"} {
-		results := objects[batchResult](t, run("batch --no-pin --pool 1M --blocks 700 -S 100,4k "+variant))
+		results := objects[batchResult](t, run("batch --no-pin --pool 4M --blocks 700 -S 100,4k "+variant))
 		for _, r := range results {
 			if len(results) != 4 || r.Value <= 0 || r.Contiguous <= 0 || r.Gather <= 0 || r.Start >= 100 || !r.Checked {
 				t.Errorf("batch %s: %+v, one of %d", variant, r, len(results))
