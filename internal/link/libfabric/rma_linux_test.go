@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/link/libfabric/fi"
 	"github.com/weft/weft/internal/mem"
 	"github.com/weft/weft/internal/testing/fitest"
 )
@@ -69,10 +70,18 @@ func readsAreSound(t *testing.T, provider string) {
 func TestLargeMessagesAreRead(t *testing.T) {
 	for _, provider := range fitest.Providers("shm,tcp") {
 		t.Run(provider, func(t *testing.T) {
-			if provider != "tcp" && provider != "sockets" {
+			const risk = "a read that needs the peer's process could land after a cancel"
+			switch version, _ := fi.Version(); {
+			case provider == "tcp" || provider == "sockets":
+				if startReading(t, provider).window != nil {
+					t.Error(risk)
+				}
+			case provider == "shm" && version == "2.6": // it leaves reads to the peer, which only a trial shows
+				if startReading(t, provider).start(func(bool) {}) != nil {
+					t.Error(risk)
+				}
+			default:
 				readsAreSound(t, provider)
-			} else if startReading(t, provider).window != nil {
-				t.Error("a read that needs the peer's process could land after a cancel")
 			}
 		})
 	}
