@@ -72,7 +72,7 @@ func (p *Poller) Enter() {
 }
 
 //go:noinline
-func (p *Poller) returned() { p.handoff.Returned(Now(), p.Spin.Crowded) } // apart, so that Enter is inlined
+func (p *Poller) returned() { p.handoff.Returned(Now()) } // apart, so that Enter is inlined
 
 // Leave sees to the polling when a caller stops. There is a progress goroutine.
 func (p *Poller) Leave() {

@@ -29,13 +29,9 @@ func (h *Handoff) Prompt() bool { return h.distrust > 0 }
 // Left notes that a caller has returned while others wait.
 func (h *Handoff) Left(now time.Duration) { h.leftAt = now }
 
-// Returned notes that a caller has come to wait, after Left. If the processor is crowded, the
-// time that it was away went to others, and to wake one more goroutine would only add to them.
-func (h *Handoff) Returned(now time.Duration, crowded bool) {
+// Returned notes that a caller has come to wait, after Left.
+func (h *Handoff) Returned(now time.Duration) {
 	away := now - h.leftAt
-	if crowded {
-		away = 0
-	}
 	h.leftAt = 0
 	switch {
 	case h.distrust == 0 && away > quickReturn:

@@ -147,7 +147,7 @@ func TestCallersAreReliedOnOnlyWhileTheyComeStraightBack(t *testing.T) {
 	away := func(d time.Duration) {
 		h.Left(now)
 		now += d
-		h.Returned(now, false)
+		h.Returned(now)
 	}
 	returns := 0
 	for ; h.Prompt(); returns++ {
@@ -158,18 +158,5 @@ func TestCallersAreReliedOnOnlyWhileTheyComeStraightBack(t *testing.T) {
 	}
 	if away(2 * quickReturn); !h.Prompt() {
 		t.Error("they are still relied on after a slow return")
-	}
-}
-
-func TestACallerOnACrowdedProcessorIsNotBlamedForASlowReturn(t *testing.T) {
-	var h Handoff
-	h.Left(time.Second)
-	h.Returned(time.Second+10*slowReturn, true)
-	if h.Prompt() {
-		t.Error("it is no longer relied on")
-	}
-	h.Missed()
-	if !h.Prompt() {
-		t.Error("it is still relied on, although others had to wait for the tick")
 	}
 }
