@@ -1,6 +1,7 @@
 package main
 
 import (
+	"math/rand/v2"
 	"net"
 	"regexp"
 	"slices"
@@ -24,13 +25,21 @@ func shape(table string) string {
 	return kept
 }
 
+// freePort returns a port that is free at every address. It lies below the range from
+// which the kernel picks, so no outgoing connection takes it before the server binds.
 func freePort(t *testing.T) string {
-	l, err := net.Listen("tcp4", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
+	const first, ports = 20000, 12000
+	var err error
+	for range 100 {
+		port := strconv.Itoa(first + rand.IntN(ports))
+		var l net.Listener
+		if l, err = net.Listen("tcp", ":"+port); err == nil {
+			l.Close()
+			return port
+		}
 	}
-	defer l.Close()
-	return strconv.Itoa(l.Addr().(*net.TCPAddr).Port)
+	t.Fatal(err)
+	return ""
 }
 
 func TestPingPongRunsEveryTypeOfEndpointByItself(t *testing.T) {
