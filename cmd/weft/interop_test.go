@@ -28,7 +28,7 @@ func TestLongPingPongIsEitherEndOfLibfabrics(t *testing.T) {
 				return calledAs(t, "weft", slices.Concat([]string{"pingpong"}, args, more)...)
 			}
 			for _, ends := range [][2]func(...string) *exec.Cmd{{theirs, ours}, {ours, theirs}} {
-				port := freePort(t)
+				port := testenv.FreePort(t)
 				theirs() // so that nothing is started if it is missing
 				server := begin(t, ends[0]("-B", port))
 				client := outcome{err: "failed to connect"}

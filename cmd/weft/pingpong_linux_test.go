@@ -4,13 +4,15 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/weft/weft/internal/testing/testenv"
 )
 
 func TestDatagramsAreExchangedWithLibfabricEitherWayRound(t *testing.T) {
 	for _, family := range []struct{ flags, host string }{{"", "127.0.0.1"}, {"-6", "::1"}} {
 		args := strings.Fields("-p udp -e dgram -d lo -c -I 20 " + family.flags)
 		ends := func() (server, client []string) {
-			port := freePort(t)
+			port := testenv.FreePort(t)
 			return slices.Concat(args, []string{"-B", port}), slices.Concat(args, []string{"-P", port, family.host})
 		}
 		compare := func(ours, theirs outcome) {

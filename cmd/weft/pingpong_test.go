@@ -1,8 +1,6 @@
 package main
 
 import (
-	"math/rand/v2"
-	"net"
 	"regexp"
 	"slices"
 	"strconv"
@@ -10,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/weft/weft/internal/link/shm"
+	"github.com/weft/weft/internal/testing/testenv"
 )
 
 // shape keeps of a table all but its timings, and the columns that they stand in.
@@ -23,23 +22,6 @@ func shape(table string) string {
 		kept += line
 	}
 	return kept
-}
-
-// freePort returns a port that is free at every address. It lies below the range from
-// which the kernel picks, so no outgoing connection takes it before the server binds.
-func freePort(t *testing.T) string {
-	const first, ports = 20000, 12000
-	var err error
-	for range 100 {
-		port := strconv.Itoa(first + rand.IntN(ports))
-		var l net.Listener
-		if l, err = net.Listen("tcp", ":"+port); err == nil {
-			l.Close()
-			return port
-		}
-	}
-	t.Fatal(err)
-	return ""
 }
 
 func TestPingPongRunsEveryTypeOfEndpointByItself(t *testing.T) {
@@ -59,7 +41,7 @@ func TestPingPongRunsEveryTypeOfEndpointByItself(t *testing.T) {
 }
 
 func TestPingPongsEndsNoticeThatTheirOptionsDiffer(t *testing.T) {
-	port := freePort(t)
+	port := testenv.FreePort(t)
 	t.Setenv("WEFT_PEER_TIMEOUT", "1m")
 	server := begin(t, calledAs(t, "weft", "pingpong", "-s", "127.0.0.1", "-B", port, "-c"))
 	client := runWeft(t, "pingpong", "-P", port, "127.0.0.1")
@@ -78,7 +60,7 @@ func libfabricClient(t *testing.T, args ...string) outcome {
 }
 
 func TestPingPongPrintsLibfabricsTable(t *testing.T) {
-	port := freePort(t)
+	port := testenv.FreePort(t)
 	args := strings.Fields("-p tcp -e msg -d lo -I 1 -S all")
 	server := begin(t, libfabric(t, "fi_pingpong", slices.Concat(args, []string{"-B", port})...))
 	got := begin(t, calledAs(t, "fi_pingpong", slices.Concat(args, []string{"--local"})...))().ok(t)

@@ -17,17 +17,8 @@ import (
 	"github.com/weft/weft/internal/testing/connecttest"
 	"github.com/weft/weft/internal/testing/linktest"
 	"github.com/weft/weft/internal/testing/testcert"
+	"github.com/weft/weft/internal/testing/testenv"
 )
-
-// freePort returns an address on which nobody listens.
-func freePort(t *testing.T) string {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer l.Close()
-	return l.Addr().String()
-}
 
 func TestAdmittedTLSConnsAreWholeLinks(t *testing.T) {
 	cfg := connect.Config{Provider: "tcp", TLS: testcert.Mutual("a"), Secret: []byte("a secret that both ends have")}
@@ -63,7 +54,7 @@ func TestEachSideLearnsWhoTheOtherIs(t *testing.T) {
 }
 
 func TestNobodyThere(t *testing.T) {
-	addr := freePort(t)
+	addr := "127.0.0.1:" + testenv.FreePort(t)
 	_, err := connecttest.Open(t, connect.Config{NoListen: true, PeerTimeout: 300 * time.Millisecond}).Reach(addr)
 	connecttest.WantError(t, err, fault.PeerLost, "not reached in 300ms")
 	if errors.Is(err, context.DeadlineExceeded) {
@@ -121,7 +112,7 @@ func TestAdvertisedAddress(t *testing.T) {
 }
 
 func TestThePortComesFromTheRangeInTheEnvironment(t *testing.T) {
-	addr := freePort(t)
+	addr := "127.0.0.1:" + testenv.FreePort(t)
 	_, port, _ := net.SplitHostPort(addr)
 	t.Setenv("FI_TCP_PORT_LOW_RANGE", port)
 	t.Setenv("FI_TCP_PORT_HIGH_RANGE", port)

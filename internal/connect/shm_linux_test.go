@@ -11,6 +11,7 @@ import (
 	"github.com/weft/weft/internal/connect"
 	"github.com/weft/weft/internal/fault"
 	"github.com/weft/weft/internal/testing/connecttest"
+	"github.com/weft/weft/internal/testing/testenv"
 )
 
 func TestTheBestProviderThatBothHaveIsChosen(t *testing.T) {
@@ -61,7 +62,7 @@ func TestAPeerThatIsStartingIsStillReachedByShm(t *testing.T) {
 }
 
 func TestASquatterOnTheUnixNameCostsOnlyShm(t *testing.T) {
-	addr := freePort(t)
+	addr := "127.0.0.1:" + testenv.FreePort(t)
 	squatter, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: "@weft/" + addr})
 	if err != nil {
 		t.Fatal(err)
