@@ -48,10 +48,6 @@ type PoolExtent struct {
 	Len    int64
 }
 
-// ExtentError is the failure of one extent of a batch, for [errors.As]. Its Index is the
-// extent's place in the list that the batch was made of, and its Err the cause.
-type ExtentError = core.ExtentError
-
 // Batch is a list of extents that is ready to move. Preparing one takes time for each extent,
 // and starting it does not. It keeps the extents' memory, and no copy of their bytes. It can be
 // started any number of times, also at once, in either direction and to any peer.
@@ -59,7 +55,9 @@ type ExtentError = core.ExtentError
 // The extents move in no fixed order, so those that are written to must not overlap. Neighbours
 // in the list that are also neighbours in memory are merged. If an extent fails, the error
 // is an [ExtentError], and the others may or may not be done.
-type Batch core.Batch
+type Batch batch
+
+type batch = core.Batch
 
 // NewBatch prepares extents, which may have different keys and kinds of memory.
 func NewBatch(extents []Extent) (*Batch, error) {
@@ -71,7 +69,7 @@ func prepare(extents []Extent) (*core.Batch, error) {
 	blocks := make([]core.Block, len(extents))
 	for i := range extents {
 		if err := extents[i].describe(&blocks[i]); err != nil {
-			return nil, &ExtentError{Index: i, Err: err}
+			return nil, &core.ExtentError{Index: i, Err: err}
 		}
 	}
 	return core.NewBatch(blocks), nil
@@ -116,7 +114,7 @@ func newPoolBatch(key Key, size int64, extents []PoolExtent, place func(b *core.
 			err = invalid("the local pool of %d bytes does not have %d at offset %d", size, b.Len, b.Local)
 		}
 		if err != nil {
-			return nil, failure("batch", nil, &ExtentError{Index: i, Err: err})
+			return nil, failure("batch", nil, &core.ExtentError{Index: i, Err: err})
 		}
 		prepared[i].Key, prepared[i].Offset = uint64(key), b.Remote
 		place(&prepared[i], b.Local, b.Len)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/weft/weft/internal/collective"
 	"github.com/weft/weft/internal/collective/schedule"
 )
 
@@ -23,7 +24,7 @@ func (g *Group) WithAlgorithms(ctx context.Context, rows string) (*Group, error)
 		return nil, err
 	}
 	if rank := slices.IndexFunc(hashes, func(hash [sha256.Size]byte) bool { return hash != hashes[0] }); rank >= 0 {
-		return nil, failure(name, nil, &RankError{Rank: rank, Err: fmt.Errorf("%w: it and rank 0 give different tables", ErrMismatch)})
+		return nil, failure(name, nil, &collective.Failure{Rank: rank, Err: fmt.Errorf("%w: it and rank 0 give different tables", ErrMismatch)})
 	}
 	next, err := g.Split(ctx, 0, 0)
 	if err == nil {

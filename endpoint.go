@@ -84,7 +84,9 @@ type Config struct {
 
 // Endpoint is a process's place on the fabric. It connects to peers, accepts
 // their connections, and holds the memory that they may reach.
-type Endpoint core.Endpoint
+type Endpoint endpoint
+
+type endpoint = core.Endpoint
 
 func (e *Endpoint) core() *core.Endpoint { return (*core.Endpoint)(e) }
 

@@ -1,8 +1,10 @@
 package weft
 
 import (
+	"errors"
 	"fmt"
 
+	"github.com/weft/weft/internal/collective"
 	"github.com/weft/weft/internal/core"
 	"github.com/weft/weft/internal/fault"
 	"github.com/weft/weft/ofi"
@@ -33,6 +35,43 @@ var (
 // libfabric's code and the cause, as Op, Peer, Code and Err.
 type Error = ofi.Error
 
+// RankError is why a group's call failed, for [errors.As].
+type RankError struct {
+	// Rank died, gave up, disagreed, or was missing at a deadline. It may be the caller's own.
+	Rank int
+	Err  error // says which
+}
+
+// Error names the rank and the cause.
+func (e *RankError) Error() string { return (*collective.Failure)(e).Error() }
+
+// Unwrap returns the cause.
+func (e *RankError) Unwrap() error { return e.Err }
+
+// ExtentError is the failure of one extent of a batch, for [errors.As].
+type ExtentError struct {
+	Index int // the extent's place in the list that the batch was made of
+	Err   error
+}
+
+// Error names the extent and the cause.
+func (e *ExtentError) Error() string { return (*core.ExtentError)(e).Error() }
+
+// Unwrap returns the cause.
+func (e *ExtentError) Unwrap() error { return e.Err }
+
+// exported returns err, in which [errors.As] also finds this package's types for the
+// errors that the layers below made. Its text stays the same.
+func exported(err error) error {
+	if f, ok := errors.AsType[*collective.Failure](err); ok {
+		err = fault.Errorf((*RankError)(f), "%w", err)
+	}
+	if x, ok := errors.AsType[*core.ExtentError](err); ok {
+		err = fault.Errorf((*ExtentError)(x), "%w", err)
+	}
+	return err
+}
+
 // failure gives err its operation and peer. p may be nil.
 func failure(op string, p *Peer, err error) error {
 	if err == nil {
@@ -42,7 +81,7 @@ func failure(op string, p *Peer, err error) error {
 }
 
 func newError(op string, p *Peer, err error) error {
-	e := &Error{Op: op, Code: ofi.ErrnoOf(err), Err: err}
+	e := &Error{Op: op, Code: ofi.ErrnoOf(err), Err: exported(err)}
 	if p != nil {
 		e.Peer = p.Addr()
 	}

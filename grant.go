@@ -10,7 +10,9 @@ import (
 //
 // A mapping could not be taken back from a peer that is stopped in the middle of a copy, so
 // peers never map a grant: this process moves its bytes, as it does those of [Endpoint.Expose].
-type Grant core.Grant
+type Grant grant
+
+type grant = core.Grant
 
 // Range is the Len bytes at Offset in a region.
 type Range struct{ Offset, Len int64 }

@@ -65,13 +65,6 @@ type family struct {
 	open     atomic.Int64
 }
 
-// RankError is why a group's call failed. [errors.As] finds it as a *RankError,
-// which has two fields:
-//
-//	Rank int   // it died, gave up, disagreed, or was missing at a deadline; it may be this one
-//	Err  error // says which
-type RankError = collective.Failure
-
 // The kinds of failure that only groups have, for [errors.Is].
 var (
 	// ErrMismatch says that ranks disagree on a collective's kind, count, type,
@@ -231,12 +224,12 @@ func (g *Group) Close() error {
 // refuse fails a call that never started. The other ranks would wait for it.
 func (g *Group) refuse(name string, err error) error { return failure(name, nil, g.refusal(name, err)) }
 
-func (g *Group) refusal(name string, err error) *RankError {
+func (g *Group) refusal(name string, err error) error {
 	g.inner.Fail(g.rank, fmt.Errorf("in %s: %w", name, err))
 	if first := g.inner.FirstCause(); first != nil && first.Rank != g.rank {
 		return first.Then(err)
 	}
-	return &RankError{Rank: g.rank, Err: err}
+	return &collective.Failure{Rank: g.rank, Err: err}
 }
 
 var errBusy = invalid("another goroutine is in a collective on this Group; use Start to run several")

@@ -8,8 +8,11 @@ import (
 )
 
 // Peer is one instance of a remote endpoint: the same pointer however it was
-// reached. Once lost it stays lost, and [Endpoint.Connect] reaches its successor.
-type Peer core.Peer
+// reached, so every part of a program that connects to it shares one connection. Once lost it
+// stays lost, and [Endpoint.Connect] reaches its successor.
+type Peer peer
+
+type peer = core.Peer
 
 // core returns nil for nil.
 func (p *Peer) core() *core.Peer { return (*core.Peer)(p) }
@@ -38,9 +41,9 @@ func (p *Peer) Done() <-chan struct{} { return p.core().Done() }
 // Err returns nil until Done is closed, and then why it was.
 func (p *Peer) Err() error { return failure("connection", p, p.core().Err()) }
 
-// Close fails p's pending calls with [ErrClosed], frees its messages that have not been
-// received, even if it is lost, and returns at once. Completed sends have PeerTimeout
-// to arrive; the other side then finds us lost.
+// Close ends the connection for everyone who holds p. It fails p's pending calls with [ErrClosed],
+// frees its messages that have not been received, even if it is lost, and returns at once.
+// Completed sends have PeerTimeout to arrive; the other side then finds us lost.
 func (p *Peer) Close() error {
 	p.core().Close()
 	return nil

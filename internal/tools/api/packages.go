@@ -33,6 +33,9 @@ func moduleLines(dir string) ([]string, error) {
 				l.object(object)
 			}
 		}
+		if l.leak != nil {
+			return nil, fmt.Errorf("%s shows a type of %s, which users can neither import nor read the documentation of", p, l.leak.Path())
+		}
 		lines = append(lines, l.lines...)
 	}
 	return lines, nil
@@ -45,6 +48,7 @@ func internal(importPath string) bool { return strings.Contains(importPath+"/", 
 type lister struct {
 	pkg   *types.Package
 	lines []string
+	leak  *types.Package // an internal package that one of the lines names
 }
 
 func (l *lister) add(format string, args ...any) {
@@ -55,6 +59,9 @@ func (l *lister) spell(t types.Type) string {
 	return types.TypeString(t, func(p *types.Package) string {
 		if p == l.pkg {
 			return ""
+		}
+		if internal(p.Path()) {
+			l.leak = p
 		}
 		return p.Name()
 	})
@@ -69,9 +76,8 @@ func (l *lister) object(object types.Object) {
 	case *types.Func:
 		l.add("%s func%s", o.Name(), l.signature(o.Signature()))
 	case *types.TypeName:
-		// An alias of an internal type is the only name that users have for it.
 		t, named := types.Unalias(o.Type()).(*types.Named)
-		if !named || o.IsAlias() && !internal(t.Obj().Pkg().Path()) {
+		if !named || o.IsAlias() {
 			l.add("%s = %s", o.Name(), l.spell(types.Unalias(o.Type())))
 			return
 		}
@@ -80,7 +86,7 @@ func (l *lister) object(object types.Object) {
 }
 
 func (l *lister) named(name string, t *types.Named) {
-	shape := l.spell(t.Underlying())
+	var shape string
 	switch u := t.Underlying().(type) {
 	case *types.Struct:
 		shape = "struct"
@@ -91,11 +97,14 @@ func (l *lister) named(name string, t *types.Named) {
 			}
 		}
 	case *types.Interface:
-		if slices.ContainsFunc(slices.Collect(u.Methods()), func(m *types.Func) bool { return !m.Exported() }) {
-			shape = "interface, sealed"
+		shape = "interface, sealed"
+		if !slices.ContainsFunc(slices.Collect(u.Methods()), func(m *types.Func) bool { return !m.Exported() }) {
+			shape = l.spell(u)
 		}
 	case *types.Signature:
 		shape = "func" + l.signature(u)
+	default:
+		shape = l.spell(u)
 	}
 	l.add("%s type%s %s", name, l.typeParams(t.TypeParams()), shape)
 
