@@ -69,10 +69,11 @@ def ucx(provider: str, test: str, size: int, count: int) -> float | None:
     return {"rate": per_second / 1e6, "bw": per_second * size / 1e6}.get(test, microseconds)
 
 
-def weft(binary: Path) -> Measure:
+def weft(binary: Path, api: str = "weft") -> Measure:
+    """`weft perf`, through package weft or package ofi."""
     def measure(provider: str, test: str, size: int, count: int) -> float:
         name = ["bw", "--cold"] if test == "cold" else [test]
-        line = output([binary, "perf", *name, "-p", provider, "-S", size, "-I", count, "--json"])
+        line = output([binary, "perf", *name, "--api", api, "-p", provider, "-S", size, "-I", count, "--json"])
         return float(json.loads(line.splitlines()[-1])["value"])
     return measure
 
