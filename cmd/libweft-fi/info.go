@@ -12,13 +12,13 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/weft/weft/internal/cshared"
 	"github.com/weft/weft/internal/param"
 	"github.com/weft/weft/ofi"
 )
 
 // What libfabric's installed headers lack, in one version or all.
 const (
-	flagCoreOnly     = 1 << 59   // a layer such as ofi_rxm asks, and would only slow Weft down
 	formatSockaddrIP = 17        // FI_SOCKADDR_IP
 	version15        = 1<<16 | 5 // which changed mr_mode and err_data
 	maxErrData       = 1024
@@ -36,9 +36,6 @@ var paths = sync.OnceValues(func() (string, error) {
 
 //export weftGetInfo
 func weftGetInfo(version C.uint32_t, node, service *C.char, flags C.uint64_t, hints *C.struct_fi_info, out **C.struct_fi_info) C.int {
-	if flags&flagCoreOnly != 0 {
-		return -C.FI_ENODATA
-	}
 	asked, err := infoOf("getinfo", hints)
 	if err != nil {
 		return status(refusal("getinfo", ofi.ENODATA, "%w", err))
@@ -75,6 +72,7 @@ func weftGetInfo(version C.uint32_t, node, service *C.char, flags C.uint64_t, hi
 
 // infoOf reads an fi_info, any part of which may be missing.
 func infoOf(op string, c *C.struct_fi_info) (i *ofi.Info, err error) {
+	cshared.SyncEnvironment() // each call that opens something begins here
 	i = new(ofi.Info)
 	if i.Fabric.ProvName, err = paths(); err != nil || c == nil {
 		return i, err

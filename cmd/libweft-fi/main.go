@@ -24,12 +24,9 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/weft/weft/internal/core"
 	"github.com/weft/weft/internal/param"
 	"github.com/weft/weft/ofi"
 )
-
-func init() { core.ServeForeignThreads() }
 
 func main() {}
 

@@ -67,7 +67,7 @@ static const char forked_text[] = "the provider weft does not work in the child 
 
 static const char *av_straddr(AV, const void *name, char *buf, size_t *len)
 {
-	if (weft_forked)
+	if (!weft_enter())
 		return forked_text;
 	weftAddressText(SELF(av), (void *)name, buf, len);
 	return buf;
@@ -103,7 +103,7 @@ ENTRY(int, cq_signal, weftSignalCQ(SELF(cq)), CQ)
 
 static const char *cq_strerror(CQ, int code, const void *data, char *buf, size_t len)
 {
-	return weft_forked ? forked_text : weftErrorText(SELF(cq), code, buf, len);
+	return !weft_enter() ? forked_text : weftErrorText(SELF(cq), code, buf, len);
 }
 
 static struct fi_ops_cq cq_ops = {sizeof cq_ops, cq_read, cq_readfrom, cq_readerr, cq_sread, cq_sreadfrom, cq_signal, cq_strerror};
@@ -116,15 +116,15 @@ ENTRY(ssize_t, eq_sread, weftReadEQ(SELF(eq), kind, buf, len, timeout, flags), E
 
 static const char *eq_strerror(EQ, int code, const void *data, char *buf, size_t len)
 {
-	return weft_forked ? forked_text : weftErrorText(SELF(eq), code, buf, len);
+	return !weft_enter() ? forked_text : weftErrorText(SELF(eq), code, buf, len);
 }
 
 static struct fi_ops_eq eq_ops = {sizeof eq_ops, eq_read, eq_readerr, eq_write, eq_sread, eq_strerror};
 
 // A read has no way to fail, so in the child of a fork a counter shows one error.
 #define COUNTER struct fid_cntr *c
-static uint64_t counter_read(COUNTER) { return weft_forked ? 0 : weftReadCounter(SELF(c), false); }
-static uint64_t counter_readerr(COUNTER) { return weft_forked ? 1 : weftReadCounter(SELF(c), true); }
+static uint64_t counter_read(COUNTER) { return !weft_enter() ? 0 : weftReadCounter(SELF(c), false); }
+static uint64_t counter_readerr(COUNTER) { return !weft_enter() ? 1 : weftReadCounter(SELF(c), true); }
 ENTRY(int, counter_add, weftChangeCounter(SELF(c), false, true, n), COUNTER, uint64_t n)
 ENTRY(int, counter_set, weftChangeCounter(SELF(c), false, false, n), COUNTER, uint64_t n)
 ENTRY(int, counter_adderr, weftChangeCounter(SELF(c), true, true, n), COUNTER, uint64_t n)

@@ -15,6 +15,8 @@
 #include <rdma/fi_tagged.h>
 #include <rdma/fi_trigger.h>
 
+#include "../../internal/cshared/cshared.h"
+
 enum { WEFT_VERSION = FI_VERSION(0, 1) };
 
 #pragma GCC visibility push(hidden)
@@ -66,14 +68,13 @@ enum {
 // The changes to a set of addresses.
 enum { WEFT_INSERT, WEFT_REMOVE, WEFT_UNION, WEFT_INTERSECT, WEFT_DIFF };
 
-// weft_forked is set in the child of a fork, which has Go's memory and none of
-// its threads.
-extern bool weft_forked;
+// weft_is_chosen says whether a query with these hints should be answered.
+bool weft_is_chosen(const struct fi_info *hints);
 
 #pragma GCC visibility pop
 
-// GO calls into Go, unless that could hang.
-#define GO(call) (weft_forked ? -FI_EOPBADSTATE : (call))
+// GO calls into Go, unless this is the child of a fork.
+#define GO(call) (weft_enter() ? (call) : -FI_EOPBADSTATE)
 
 // ENTRY defines a function of libfabric's tables as one call into Go.
 #define ENTRY(type, name, call, ...) static type name(__VA_ARGS__) { return GO(call); }

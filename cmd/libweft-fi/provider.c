@@ -1,33 +1,41 @@
 //go:build plugin
 
 // The provider's entry point, and the structures that libfabric itself frees.
-#include <pthread.h>
 #include <stdio.h>
 
 #include "_cgo_export.h"
 #include <rdma/providers/fi_prov.h>
 
-bool weft_forked;
+// A layer such as ofi_rxm asks with this flag, which the installed headers lack. It would
+// only slow Weft down.
+#define CORE_ONLY (1ULL << 59)
 
-static void note_fork(void) { weft_forked = true; }
+static int getinfo(uint32_t version, const char *node, const char *service, uint64_t flags, const struct fi_info *hints, struct fi_info **info)
+{
+	if (flags & CORE_ONLY || !weft_is_chosen(hints))
+		return -FI_ENODATA;
+	return GO(weftGetInfo(version, (char *)node, (char *)service, flags, (struct fi_info *)hints, info));
+}
 
-ENTRY(int, getinfo, weftGetInfo(version, (char *)node, (char *)service, flags, (struct fi_info *)hints, info),
-      uint32_t version, const char *node, const char *service, uint64_t flags, const struct fi_info *hints, struct fi_info **info)
 ENTRY(int, fabric, weftFabric(attr, (struct fid **)out, (uintptr_t)context), struct fi_fabric_attr *attr, struct fid_fabric **out, void *context)
 
 #pragma weak fi_param_define
+#pragma weak fi_version
 
-FI_EXT_INI
+static struct fi_provider *describe(void)
 {
-	// libfabric passes over a provider that is older than the caller, and accepts a newer one.
-	static struct fi_provider provider = {
-		.version = WEFT_VERSION, .fi_version = FI_VERSION(2, 6), .name = "weft", .getinfo = getinfo, .fabric = fabric,
-	};
-	pthread_atfork(NULL, NULL, note_fork);
+	WEFT_DEFER(describe);
+	static struct fi_provider provider = {.version = WEFT_VERSION, .name = "weft", .getinfo = getinfo, .fabric = fabric};
+
+	// libfabric passes over a provider that is older than the caller, who may be as new as
+	// the library. A library that was loaded privately cannot be asked, and accepts a newer one.
+	provider.fi_version = fi_version ? fi_version() : FI_VERSION(2, 999);
 	if (fi_param_define)
 		fi_param_define(&provider, "provider", FI_PARAM_STRING, "Weft's own providers to use, between commas (default: shm,tcp)");
 	return &provider;
 }
+
+FI_EXT_INI { return describe(); }
 
 // The library that runs may be newer than the headers here, and copies each
 // structure by its own size. So every one has zeroes to spare.

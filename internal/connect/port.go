@@ -10,6 +10,7 @@ import (
 
 	"github.com/weft/weft/internal/connect/admit"
 	"github.com/weft/weft/internal/connect/control"
+	"github.com/weft/weft/internal/connect/forkmark"
 	"github.com/weft/weft/internal/link"
 )
 
@@ -110,6 +111,9 @@ func (n *Node) DialPort(ctx context.Context, to Target, r Request) (*admit.Sessi
 func DialTCP(ctx context.Context, from netip.Addr, to netip.AddrPort) (*net.TCPConn, error) {
 	dialer := net.Dialer{KeepAlive: -1, Control: sharePort}
 	c, err := dialer.DialTCP(ctx, "tcp", netip.AddrPortFrom(from, 0), to)
+	if err == nil {
+		forkmark.Socket(c)
+	}
 	if errors.Is(err, errNoListener) {
 		err = fmt.Errorf("%w: %w", ErrAbsent, err)
 	}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/internal/connect/admit"
+	"github.com/weft/weft/internal/connect/forkmark"
 	"github.com/weft/weft/internal/fault"
 	"github.com/weft/weft/internal/link"
 	"github.com/weft/weft/internal/param"
@@ -50,6 +51,7 @@ func (n *Node) Serve(l net.Listener, h Handler) {
 }
 
 func (n *Node) serve(l net.Listener, h Handler) {
+	forkmark.Socket(l)
 	n.work.Go(func() {
 		select {
 		case <-n.opened:
@@ -59,6 +61,7 @@ func (n *Node) serve(l net.Listener, h Handler) {
 		for pause := time.Duration(0); ; {
 			c, err := l.Accept()
 			if err == nil {
+				forkmark.Socket(c)
 				pause = 0
 				ctx, leave := n.gate.Enter(n.listening)
 				n.work.Go(func() { n.handle(ctx, leave, c, h) })

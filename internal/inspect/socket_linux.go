@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/internal/connect/admit"
+	"github.com/weft/weft/internal/connect/forkmark"
 )
 
 // The process listens on an abstract Unix socket, which leaves nothing behind. It reads
@@ -33,6 +34,7 @@ func serve() io.Closer {
 	if err != nil {
 		return nil
 	}
+	forkmark.Socket(l)
 	go func() {
 		for {
 			c, err := l.AcceptUnix()

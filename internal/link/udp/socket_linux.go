@@ -7,6 +7,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/connect/forkmark"
 )
 
 // Supported is nil where this package works, and otherwise says why not.
@@ -70,6 +72,7 @@ func Adopt(c *net.UDPConn) (*Socket, error) {
 }
 
 func adopt(fd int, ip netip.Addr) (*Socket, error) {
+	forkmark.FD(fd)
 	s := &Socket{fd: fd, mmsg: true}
 	name, err := unix.Getsockname(fd)
 	switch name := name.(type) {

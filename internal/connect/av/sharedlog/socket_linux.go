@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft/internal/connect/admit"
+	"github.com/weft/weft/internal/connect/forkmark"
 )
 
 const (
@@ -105,6 +106,7 @@ func sameUser(c *net.UnixConn) error {
 
 func (l *Log) serve() {
 	defer close(l.serving)
+	forkmark.Socket(l.listener)
 	listener, err := l.listener.SyscallConn()
 	for err == nil {
 		c, failed := l.listener.AcceptUnix()
