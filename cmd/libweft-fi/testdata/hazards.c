@@ -1,0 +1,378 @@
+// Habits of correct C programs that a Go runtime in the process must not harm. With no
+// argument it lists its cases, and with one it runs that case.
+#define _GNU_SOURCE
+#include <dirent.h>
+#include <dlfcn.h>
+#include <errno.h>
+#include <execinfo.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <sys/signalfd.h>
+#include <sys/time.h>
+
+#include "rig.h"
+
+static int threads(void)
+{
+	int count = -2;
+	DIR *dir = opendir("/proc/self/task");
+	while (readdir(dir))
+		count++;
+	closedir(dir);
+	return count;
+}
+
+static int status_of(pid_t child)
+{
+	int status;
+	IS(waitpid(child, &status, 0), child);
+	return status;
+}
+
+static void exchange(void)
+{
+	char got[8] = "";
+	OK(fi_recv(b.ep, got, sizeof got, NULL, FI_ADDR_UNSPEC, CONTEXT(1)) | fi_inject(a.ep, "hello", 5, b.addr));
+	DONE(b, 1);
+	SAME(got, "hello");
+}
+
+// work spends time inside Go, and leaves garbage there.
+static void work(void)
+{
+	struct fid_av *other;
+	OK(fi_av_open(domain, &(struct fi_av_attr){.count = 1000}, &other, NULL));
+	CLOSE(other);
+	exchange();
+}
+
+static bool lists_weft(const char *name)
+{
+	struct fi_info *asked = fi_allocinfo(), *list = NULL;
+	asked->fabric_attr->prov_name = name ? strdup(name) : NULL;
+	asked->ep_attr->type = FI_EP_RDM;
+	fi_getinfo(FI_VERSION(1, 17), "127.0.0.1", NULL, FI_SOURCE, asked, &list);
+	bool found = false;
+	for (struct fi_info *i = list; i; i = i->next)
+		found |= !strcmp(i->fabric_attr->prov_name, "weft");
+	fi_freeinfo(list);
+	fi_freeinfo(asked);
+	return found;
+}
+
+static void a_program_that_does_not_choose_weft_gets_no_runtime(void)
+{
+	setenv("OMPI_MCA_mtl_ofi_provider_exclude", "shm,weft", 1);
+	setenv("SOME_PROVIDER", "^weft", 1);
+	IS(lists_weft(NULL) || lists_weft("tcp") || lists_weft("tcp;ofi_rxm") || lists_weft("^shm"), false);
+	IS(threads(), 1);
+	struct sigaction action;
+	for (int number = 1; number < SIGRTMIN; number++)
+		if (!sigaction(number, NULL, &action) && action.sa_flags & SA_ONSTACK)
+			IS(number, 0);
+	setenv("OMPI_MCA_mtl_ofi_provider_include", "psm2,weft", 1);
+	IS(lists_weft(NULL), true);
+	IS(threads() > 1, true);
+}
+
+static void fi_provider_chooses_weft(void)
+{
+	setenv("FI_PROVIDER", "weft", 1);
+	IS(lists_weft(NULL), true);
+}
+
+static void fi_provider_keeps_the_runtime_out(void)
+{
+	setenv("FI_PROVIDER", "tcp", 1);
+	setenv("FI_WEFT_PROVIDER", "shm", 1);
+	IS(lists_weft(NULL), false);
+	IS(threads(), 1);
+}
+
+static void the_provider_is_as_new_as_the_library(void)
+{
+	OK(fi_getinfo(fi_version(), NULL, NULL, 0, hints, &info));
+}
+
+static int port_of(struct end *e)
+{
+	struct sockaddr_in name;
+	OK(fi_getname(&e->ep->fid, &name, &(size_t){sizeof name}));
+	return ntohs(name.sin_port);
+}
+
+static void variables_count_whenever_they_are_set(void)
+{
+	setenv("FI_TCP_PORT_LOW_RANGE", "21000", 1);
+	setenv("FI_TCP_PORT_HIGH_RANGE", "21099", 1);
+	open_domain(FI_EP_RDM, FI_MSG);
+	open_end(&a, info);
+	IS(port_of(&a) / 100, 210);
+	setenv("FI_TCP_PORT_LOW_RANGE", "21100", 1);
+	setenv("FI_TCP_PORT_HIGH_RANGE", "21199", 1);
+	open_end(&b, info);
+	IS(port_of(&b) / 100, 211);
+	close_end(&b);
+	unsetenv("FI_TCP_PORT_LOW_RANGE");
+	unsetenv("FI_TCP_PORT_HIGH_RANGE");
+	open_end(&b, info);
+	IS(port_of(&b) / 200 != 105, true);
+	IS(getenv("GODEBUG"), NULL);
+}
+
+static void blocked_signals_wait_for_the_program(void)
+{
+	open_pair(FI_EP_RDM, FI_MSG);
+	for (int i = 0; i < 20; i++)
+		work();
+	const int numbers[] = {SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGALRM, SIGCHLD, SIGPROF, SIGURG, SIGPIPE, SIGRTMIN + 1};
+	sigset_t set;
+	sigemptyset(&set);
+	for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
+		sigaddset(&set, numbers[i]);
+	OK(sigprocmask(SIG_BLOCK, &set, NULL));
+	for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
+		OK(kill(getpid(), numbers[i]));
+	for (int i = 0; i < 20; i++)
+		work();
+	for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) {
+		sigemptyset(&set);
+		sigaddset(&set, numbers[i]);
+		IS(sigtimedwait(&set, NULL, &(struct timespec){0}), numbers[i]);
+	}
+}
+
+static void a_mask_and_its_pending_signals_outlast_the_first_call(void)
+{
+	sigset_t set, after;
+	sigemptyset(&set);
+	sigaddset(&set, SIGCHLD);
+	sigaddset(&set, SIGPROF);
+	OK(sigprocmask(SIG_SETMASK, &set, NULL));
+	OK(kill(getpid(), SIGCHLD));
+	open_pair(FI_EP_RDM, FI_MSG);
+	exchange();
+	OK(sigprocmask(SIG_SETMASK, NULL, &after));
+	for (int number = 1; number < NSIG; number++)
+		IS(sigismember(&after, number), sigismember(&set, number));
+	IS(sigtimedwait(&set, NULL, &(struct timespec){0}), SIGCHLD);
+}
+
+static volatile sig_atomic_t handled;
+
+static void count(int number) { handled++; }
+
+static void go_sends_the_program_no_signal(void)
+{
+	open_pair(FI_EP_RDM, FI_MSG);
+	for (int i = 0; i < 50; i++) // so that Go has made its threads
+		work();
+	signal(SIGURG, count);
+	for (int i = 0; i < 300; i++) {
+		work();
+		OK(usleep(1));
+	}
+	IS(handled, 0);
+}
+
+static void use_stack(int number)
+{
+	volatile char frame[200 << 10];
+	for (size_t i = 0; i < sizeof frame; i += 64)
+		frame[i] = 0xa5;
+	handled++;
+}
+
+static void *work_under_a_timer(void *unused)
+{
+	sigset_t set;
+	sigemptyset(&set);
+	OK(pthread_sigmask(SIG_SETMASK, &set, NULL));
+	for (handled = 0; handled < 300;)
+		work();
+	return NULL;
+}
+
+static void a_handler_needs_no_alternate_stack(void)
+{
+	open_pair(FI_EP_RDM, FI_MSG);
+	signal(SIGALRM, use_stack);
+	OK(setitimer(ITIMER_REAL, &(struct itimerval){{0, 500}, {0, 500}}, NULL));
+	work_under_a_timer(NULL);
+	sigset_t set;
+	sigfillset(&set);
+	OK(pthread_sigmask(SIG_SETMASK, &set, NULL));
+	pthread_t other;
+	OK(pthread_create(&other, NULL, work_under_a_timer, NULL) || pthread_join(other, NULL));
+}
+
+static void earlier_actions_stay_as_they_were(void)
+{
+	signal(SIGUSR1, count);
+	signal(SIGFPE, count);
+	signal(SIGPIPE, SIG_IGN);
+	open_pair(FI_EP_RDM, FI_MSG);
+	struct sigaction action;
+	OK(sigaction(SIGUSR1, NULL, &action) || action.sa_flags & SA_ONSTACK);
+	OK(sigaction(SIGFPE, NULL, &action) || action.sa_handler != count);
+	OK(sigaction(SIGPIPE, NULL, &action) || action.sa_handler != SIG_IGN);
+}
+
+// dies_by returns the signal that ends a process which uses Weft and then does something.
+static int dies_by(void (*doing)(void))
+{
+	pid_t child = fork();
+	if (child == 0) {
+		open_pair(FI_EP_RDM, FI_MSG);
+		doing();
+		_exit(0);
+	}
+	int status = status_of(child);
+	return WIFSIGNALED(status) ? WTERMSIG(status) : -WEXITSTATUS(status);
+}
+
+static void write_to_a_closed_pipe(void)
+{
+	int ends[2];
+	OK(pipe(ends) || close(ends[0]));
+	IS(write(ends[1], "", 1), -1);
+}
+
+void crash_here(void) { *(volatile int *)8 = 1; }
+
+static void find_the_crash(int number)
+{
+	void *frames[16];
+	Dl_info place;
+	for (int i = 0, n = backtrace(frames, 16); i < n; i++)
+		if (dladdr(frames[i], &place) && place.dli_saddr == crash_here)
+			_exit(42);
+	_exit(1);
+}
+
+static void the_programs_own_faults_are_its_own(void)
+{
+	signal(SIGPIPE, SIG_DFL);
+	signal(SIGSEGV, SIG_DFL); // a library that libfabric loads may have set one
+	IS(dies_by(write_to_a_closed_pipe), SIGPIPE);
+	IS(dies_by(crash_here), SIGSEGV);
+	backtrace(&(void *){0}, 1); // which loads a library
+	signal(SIGSEGV, find_the_crash);
+	IS(dies_by(crash_here), -42);
+}
+
+static void log_to_a_closed_pipe(void)
+{
+	int ends[2];
+	OK(pipe(ends) || close(ends[0]));
+	dup2(ends[1], 2);
+	if (fi_ep_bind(a.ep, &domain->fid, 0) != -FI_EINVAL)
+		_exit(1);
+}
+
+static void a_log_that_nobody_reads_ends_nothing(void)
+{
+	signal(SIGPIPE, SIG_DFL);
+	OK(dies_by(log_to_a_closed_pipe));
+	signal(SIGPIPE, SIG_IGN);
+	OK(dies_by(log_to_a_closed_pipe));
+}
+
+static void a_child_forked_before_the_first_use_has_its_own_runtime(void)
+{
+	IS(lists_weft("tcp"), false); // the plug-in is loaded
+	OK(dies_by(exchange));
+	open_pair(FI_EP_RDM, FI_MSG);
+	exchange();
+}
+
+// The peer forks a child that outlives it, and dies.
+static void a_death_is_seen_despite_a_child(const char *provider)
+{
+	setenv("FI_WEFT_PROVIDER", provider, 1);
+	int control[2];
+	char name[128], byte;
+	OK(socketpair(AF_UNIX, SOCK_STREAM, 0, control));
+	pid_t peer = fork();
+	hints->caps = FI_MSG | FI_DIRECTED_RECV;
+	hints->ep_attr->type = FI_EP_RDM;
+	open_domain(FI_EP_RDM, FI_MSG | FI_DIRECTED_RECV);
+	open_end(&a, info);
+	int mine = control[!peer];
+	close(control[!!peer]);
+	OK(fi_getname(&a.ep->fid, name, &(size_t){sizeof name}));
+	IS(write(mine, name, sizeof name), sizeof name);
+	IS(recv(mine, name, sizeof name, MSG_WAITALL), sizeof name);
+	fi_addr_t other;
+	IS(fi_av_insert(av, name, 1, &other, 0, NULL), 1);
+	OK(fi_recv(a.ep, NULL, 0, NULL, other, CONTEXT(1)) | fi_inject(a.ep, NULL, 0, other));
+	DONE(a, 1);
+	if (!peer) {
+		while (recv(mine, &byte, 1, MSG_DONTWAIT) != 1)
+			fi_cq_read(a.cq, NULL, 0);
+		if (fork() == 0) {
+			int sockets = 0, type;
+			for (int fd = 3; fd < 1024; fd++)
+				sockets += !getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type});
+			byte = sockets;
+			IS(write(mine, &byte, 1), 1);
+			_exit(read(mine, &byte, 1)); // when the test ends
+		}
+		raise(SIGKILL);
+	}
+	OK(fi_recv(a.ep, NULL, 0, NULL, other, CONTEXT(2)));
+	IS(write(mine, "", 1), 1);
+	IS(read(mine, &byte, 1), 1);
+	IS(byte, 1); // the program's own socket
+	struct fi_cq_err_entry room[2] = {0};
+	IS(fi_cq_sread(a.cq, &entry, 1, NULL, PATIENCE), -FI_EAVAIL);
+	IS(fi_cq_readerr(a.cq, room, 0), 1);
+	IS(room->op_context, 2);
+	IS(WTERMSIG(status_of(peer)), SIGKILL);
+}
+
+static void a_child_holds_no_socket_of_shm(void) { a_death_is_seen_despite_a_child("shm"); }
+static void a_child_holds_no_socket_of_tcp(void) { a_death_is_seen_despite_a_child("tcp"); }
+
+static void a_second_copy_of_the_library_shares_the_runtime(void)
+{
+	char copy[] = "/tmp/libweft-XXXXXX", *command;
+	OK(close(mkstemp(copy)));
+	IS(asprintf(&command, "cp %s/libweft-fi.so %s", getenv("FI_PROVIDER_PATH"), copy) > 0, true);
+	OK(system(command));
+	void *first = dlopen(copy, RTLD_NOW);
+	OK(unlink(copy) || !first);
+	IS(threads(), 1);
+	open_pair(FI_EP_RDM, FI_MSG);
+	exchange();
+	Dl_info place;
+	OK(!dladdr(a.ep->ops, &place) || strcmp(place.dli_fname, copy));
+}
+
+int main(int argc, char **argv)
+{
+#define CASE(f) {#f, f}
+	static const struct { const char *name; void (*run)(void); } cases[] = {
+		CASE(a_program_that_does_not_choose_weft_gets_no_runtime), CASE(fi_provider_chooses_weft), CASE(fi_provider_keeps_the_runtime_out),
+		CASE(the_provider_is_as_new_as_the_library), CASE(variables_count_whenever_they_are_set), CASE(blocked_signals_wait_for_the_program),
+		CASE(a_mask_and_its_pending_signals_outlast_the_first_call), CASE(go_sends_the_program_no_signal), CASE(a_handler_needs_no_alternate_stack),
+		CASE(earlier_actions_stay_as_they_were), CASE(the_programs_own_faults_are_its_own), CASE(a_log_that_nobody_reads_ends_nothing),
+		CASE(a_child_forked_before_the_first_use_has_its_own_runtime), CASE(a_child_holds_no_socket_of_shm), CASE(a_child_holds_no_socket_of_tcp),
+		CASE(a_second_copy_of_the_library_shares_the_runtime),
+	};
+	for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+		if (argc == 1) {
+			puts(cases[i].name);
+		} else if (!strcmp(argv[1], cases[i].name)) {
+			hints = fi_allocinfo();
+			hints->fabric_attr->prov_name = strdup("weft");
+			cases[i].run();
+			close_all();
+			return 0;
+		}
+	}
+	return argc > 1;
+}
