@@ -1,5 +1,3 @@
-// Package weftprom gives an endpoint's [weft.Stats] to Prometheus. It is a module
-// of its own, so that programs without it do not depend on Prometheus's client.
 package weftprom
 
 import (

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -85,16 +86,14 @@ func TestEveryMetricIsWellNamedAndDocumented(t *testing.T) {
 	if problems, err := testutil.CollectAndLint(c); err != nil || len(problems) > 0 {
 		t.Error(problems, err)
 	}
-	manual, err := os.ReadFile("../docs/metrics.md")
-	if os.IsNotExist(err) {
-		t.Skip("the manual is not part of this module")
-	}
+	manual, err := os.ReadFile("doc.go")
 	check(t, err)
+	documented := strings.FieldsFunc(string(manual), func(r rune) bool { return strings.ContainsRune(" ,.\n", r) })
 	for line := range strings.Lines(scrape(t, c)) {
 		if words := strings.Fields(line); words[1] == "TYPE" {
 			name := strings.NewReplacer("weft_peer_", "", "weft_rail_", "", "weft_", "").Replace(words[2])
-			if !strings.Contains(string(manual), "`"+name+"`") {
-				t.Errorf("the manual lacks %s", words[2])
+			if !slices.Contains(documented, name) {
+				t.Errorf("doc.go lacks %s", words[2])
 			}
 		}
 	}

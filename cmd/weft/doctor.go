@@ -29,6 +29,7 @@ func newDoctor() *cobra.Command {
 With the ADDRESS of a running endpoint, say which path a connection to it takes, and why.
 With --pid, list what that process's endpoints wait for, and the messages that they hold.
 With --test, move checked bytes in every way that this host's GPUs and adapters have, and time each.
+A driver that crashes, or hangs for two minutes, fails that route alone. FI_PROVIDER narrows the test.
 The exit status is 1 if something does not work.`,
 		Example: "  weft doctor\n  weft doctor --key-file secret node1:7000\n  weft doctor --pid 4242",
 		Args:    cobra.MaximumNArgs(1),

@@ -29,7 +29,17 @@ func newPerf() *cobra.Command {
 		Use:   "perf TEST",
 		Short: "Measure latency, message rate and bandwidth",
 		Long: `Measure a fabric between two processes. With no HOST, a test starts its other end itself and
-pins the two to a CPU each. With a HOST, 'weft perf serve' must be running there.`,
+pins the two to a CPU each. With a HOST, 'weft perf serve' must be running there.
+
+By default a test goes through package ofi, with FI_THREAD_DOMAIN and manual progress, and injects
+what is short enough. With --api weft it makes blocking calls with a context that can be cancelled,
+and a window is one Exchange. A tenth as many iterations warm up first. The size is 8 bytes, or
+1 MiB for bw. A buffer holds at most 16 GiB, and match posts at most 2^24 receives.
+
+lat, read and fadd also give percentiles. Those come from a second pass of at most 131,072
+iterations, in which each includes one reading of the clock. The main figure has none.
+
+The tests that name a baseline run on this host alone, through package weft.`,
 		Example: `  weft perf lat -p shm
   weft perf bw -p tcp -S 4k:4M --json
   weft perf read --exposed --api weft

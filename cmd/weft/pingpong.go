@@ -43,7 +43,12 @@ func newPingPong(defaultType ofi.EPType) *cobra.Command {
 		Use:   "pingpong [flags] [SERVER]",
 		Short: "Bounce messages between two processes",
 		Long: `Bounce messages between two processes, as fi_pingpong does. Without SERVER it waits for one
-client. Give both ends the same options, or let --local start the other end.`,
+client. Give both ends the same options, or let --local start the other end. The other end may be
+libfabric's own fi_pingpong.
+
+Between hosts, start the server first or within 10 s. The first row then includes making the
+connection. --local pins each end to a CPU, and first does a tenth as many round trips untimed.
+A message is shorter than 2 GiB, and -S all tries 46 sizes from 0 to 6 MiB.`,
 		Example: `  weft pingpong --local
   weft pingpong --local -p tcp -e msg -S all -c
   weft pingpong -I 1000          on node1, and then elsewhere:

@@ -52,7 +52,17 @@ and signals are passed on. When a rank fails, the others are ended, and its exit
 status is the command's. No process is left behind.
 
 With --restarts, a rank that fails is started again, and the others go on. They take
-it back with Group.Grow, or fail too and are started again in their turn.`,
+it back with Group.Grow, or fail too and are started again in their turn.
+
+If the command was started to ignore SIGHUP or SIGINT, as by nohup, it and the ranks
+go on ignoring that. On Linux no descendant outlives the job. If the command itself
+is killed, so are all that stayed in its process group.
+
+Lines of different ranks never mix. A prompt or a progress bar shows after 50 ms. If
+another rank then writes, the unfinished line is ended: at once if it has a carriage
+return, and otherwise after a second in which it has grown by less than 64 KiB. With
+--no-label, a rank's last line stays unfinished if the rank leaves it so. If output
+cannot be written, the job is ended and the status is 1.`,
 		Example: "  weft run -n 4 ./heat -size 256",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {

@@ -1,8 +1,3 @@
-// Package collective runs schedules on the engine, for both public APIs. It
-// checks that ranks agree, tells them all of a failure, and lets the survivors
-// agree on who is left.
-//
-// Except for Prepare and the doing of Work, every call is made under the progress group's lock.
 package collective
 
 import (

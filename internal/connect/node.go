@@ -1,8 +1,3 @@
-// Package connect turns addresses into admitted links. It owns an endpoint's
-// port and name, chooses the provider for each peer, and enforces who gets in.
-//
-// It knows no link. Each link describes itself in a Provider, which package builtin
-// or a public provider package puts in the table.
 package connect
 
 import (

@@ -1,14 +1,3 @@
-// Package job connects the processes of a job to each other. It is a client of core.
-//
-//  1. A rank learns its number, the size of its job, the job's identity and the way to
-//     rank 0: from a list, from its launcher's variables, or over PMI or PMIx (start.go).
-//  2. It opens its endpoint and dials rank 0. Rank 0's status tells it whether that is
-//     its own job, and is forming (root.go).
-//  3. A round of the bootstrap gives every rank the address of every other, and connects
-//     it to its neighbours (bootstrap.go).
-//
-// To take back a rank, the survivors do steps 2 and 3 again with the endpoints that they
-// have, while the replacement does all three.
 package job
 
 import (

@@ -1,7 +1,3 @@
-// Package mux carries any number of byte streams in one peer's messages, each with
-// a window of its own, so that one that nobody reads holds up no other. It is the
-// protocol beneath weftnet. Like the engine it never blocks, and is called under a
-// shard's lock.
 package mux
 
 import (

@@ -1,16 +1,3 @@
-// Package progress polls links, and decides who does the polling, how long it
-// spins before it sleeps, and which writes share a system call.
-//
-// Waking a goroutine takes longer than a round trip through shared memory. So a
-// caller that waits polls the links itself, and a progress goroutine polls only
-// when no caller does. [State] says who has the duty at each moment.
-//
-// Polling every link would make idle peers cost time. So only a few busy sources
-// are hot, and polled in every round. The rest are armed, and watched through one
-// epoll descriptor.
-//
-// The package takes no lock. Package core calls it under a shard's lock, and
-// runs the loops that release that lock.
 package progress
 
 import (

@@ -1,9 +1,3 @@
-// Package wire holds the layouts of the engine's frames, and is the only place
-// that parses them. docs/wire.md describes the protocol.
-//
-// A frame starts with its Kind, and integers are little-endian. A parser reads
-// each field once, because a frame may lie in memory that the peer can change.
-// Frames with no payload may be longer than their layout.
 package wire
 
 import (

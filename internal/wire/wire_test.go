@@ -84,7 +84,7 @@ func control(kind Kind, code uint8, payload string, words ...uint64) frame {
 	return frame{control: c}
 }
 
-// layouts are as docs/wire.md has them.
+// layouts are as doc.go has them.
 var layouts = map[string]frame{
 	"010002 0201 +78":          {message: &message{Header{Tag: 0x102, Space: Collective}, []byte("x")}},
 	"010303 05 06":             {message: &message{Header{Tag: 5, Data: 6, Flags: HasData | WantAck, Space: Stream}, []byte{}}},

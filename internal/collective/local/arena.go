@@ -1,16 +1,3 @@
-// Package local runs collectives among the ranks of one host, through memory that they
-// all map. No message is sent, and nothing is matched.
-//
-// Each rank has a ring of slots that it alone writes. A collective is a sequence of rounds,
-// which all ranks number alike. In a round a rank fills a slot, and posts it by storing the
-// round's number in that slot's head. It then reads the slots of the ranks that it needs, and
-// stores how many rounds it has taken, which tells them when a slot may be used again.
-//
-// No rank ever holds a lock or writes into another's buffers. So one that is killed at any
-// instruction leaves only a number that never comes, and the others go on waiting until
-// their group tells them why.
-//
-// Nothing here blocks. One goroutine at a time may use an Arena.
 package local
 
 import (

@@ -1,5 +1,3 @@
-// Package schedule turns a collective into one rank's list of sends, receives
-// and reductions. It moves no data and knows no engine.
 package schedule
 
 // Kind is a collective operation.

@@ -1,12 +1,3 @@
-// Package admit is the handshake that opens every connection, and the rule for who gets in.
-//
-//  1. The opening shows that both sides speak the same protocol.
-//  2. Each side asks its kernel who the other is, and makes an offer. The two offers
-//     give the terms, or a refusal. rule.go has the rule.
-//  3. TLS starts, if the terms have it, and each side proves its secret.
-//  4. Each side says who it is, and the listener's application may still refuse.
-//
-// docs/handshake.md has the layout.
 package admit
 
 import (

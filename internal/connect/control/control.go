@@ -1,13 +1,3 @@
-// Package control is the control channel of a link, and the rule for when its peer is lost.
-//
-// A link over datagrams or an adapter cannot learn from its own path that the peer has
-// died, since a process that is stopped or busy is just as silent. So it keeps the TCP
-// connection on which the peer was admitted. The kernel closes that when the process
-// dies, and answers on it while the process is stopped. The link also uses it to set
-// its path up, and for the few messages that cannot go by that path.
-//
-// liveness.go states the rule. The tcp link has no channel, and applies the same rule to
-// the connection that carries its data.
 package control
 
 import (

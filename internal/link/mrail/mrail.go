@@ -1,9 +1,3 @@
-// Package mrail makes one link of several, its rails.
-//
-// It numbers the bytes of one stream, keeps them until the peer acknowledges
-// them, and gives each piece to the rail that would deliver it first. The
-// receiver puts them in order and drops repeats. So whatever a rail fails to
-// deliver can go by another, and the engine sees each frame exactly once.
 package mrail
 
 import (

@@ -1,9 +1,3 @@
-// Package rxd is a reliable link over datagrams.
-//
-// A machine turns a byte stream into packets and back, and has no socket or
-// clock of its own. Its sender finds losses much as QUIC does (recovery.go), and
-// leaves how fast to send to CUBIC (cubic.go). A pipe joins the machine to a
-// lossy.Path, and to a control channel that tells whether the peer lives.
 package rxd
 
 import (

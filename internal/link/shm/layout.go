@@ -1,9 +1,3 @@
-// Package shm is the link between processes on one host: a ring for each
-// direction in one sealed memfd, and a Unix socket that serves as the doorbell,
-// carries descriptors, and tells of the peer's death.
-//
-// The peer can write anything to the shared memory at any time. So each value is
-// read from it once and checked, and nothing read there is used as a pointer.
 package shm
 
 import (

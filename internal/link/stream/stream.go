@@ -1,5 +1,3 @@
-// Package stream makes a link.Conn of a byte pipe. It batches small writes,
-// and moves large pieces straight between the pipe and the caller's memory.
 package stream
 
 import (

@@ -1,22 +1,3 @@
-// Package stripe spreads a link's bulk data over further TCP streams.
-//
-// One socket is served by one core, and a cloud may cap each flow at a fraction of its
-// interface. So under load a link gets streams, which carry only the bytes of large
-// transfers. Frames stay on the link, which keeps their order.
-//
-// To the engine this is a link.Direct, as an RDMA read is:
-//
-//  1. The sender opens a window on its buffer, and the remote key travels in a frame (serve.go).
-//  2. The receiver cuts the transfer into pieces, and asks for each on the stream that
-//     will finish it first (fetch.go).
-//  3. On each side, a goroutine for each stream moves the bytes between the socket and the
-//     program's memory. It runs the cipher too, and holds no lock.
-//  4. The next Poll reports that the copy has ended.
-//
-// The window stays open until then, so the pieces of a broken stream are asked for again.
-// If no stream is left, the copy fails and the engine sends the bytes on the link itself.
-//
-// A stream carries data one way. Whichever way that is, the side that dialled the link dials it.
 package stripe
 
 import (

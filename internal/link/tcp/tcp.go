@@ -1,4 +1,3 @@
-// Package tcp is the link over a TCP connection.
 package tcp
 
 import (

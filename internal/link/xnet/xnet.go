@@ -1,9 +1,3 @@
-// Package xnet speaks the protocol of libfabric's tcp provider, to peers that
-// are not Weft. docs/interop.md says what it carries.
-//
-// It is a link that plays the far engine: it turns the engine's frames into
-// libfabric's and back, and answers for credits and rendezvous itself. So these
-// peers share the matcher, regions and completions, and cost the others nothing.
 package xnet
 
 import (
