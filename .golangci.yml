@@ -12,7 +12,7 @@ linters:
     - wastedassign
   settings:
     depguard:
-      # Imports point down only. docs/architecture.md has the picture.
+      # Imports point down only. docs/internals/architecture.md has the layers.
       rules:
         clients:
           list-mode: lax

@@ -3,7 +3,7 @@
 LD_LIBRARY_PATH=$WEFT_TEST_LIBFABRIC2/lib WEFT_TEST_LIBFABRIC=tcp,shm \
 	go test -count 1 -run '^TestLink$|^TestPeers|^TestProviders|^TestWefts|^TestLarge' ./provider/libfabric ./internal/link/libfabric/...
 
-# The fault suite, over libfabric's tcp. It leaves out what docs/libfabric-link.md lists as limits:
+# The fault suite, over libfabric's tcp. It leaves out what provider/libfabric/doc.go lists as limits:
 # encryption, the provider's own descriptors and memory, and opening it within a second.
 limits='Certificate|AdmitDecides|WhatWasProved|BeyondLoopback|SecretHides|SignalsAndChildren|EightMebibytes|CloseReportsSends'
 api=weft

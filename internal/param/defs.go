@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// The parameters. `weft info -e` and docs/parameters.md list them in this order.
+// The parameters. `weft info -e` and docs/reference/parameters.md list them in this order.
 var (
 	Provider = define("FI_PROVIDER", text, "", "every provider",
 		"The providers to use, between commas. A leading ^ lists those to leave out.")

@@ -116,10 +116,10 @@ func TestLogIsFilteredByLevelProviderAndSubsystem(t *testing.T) {
 	}
 }
 
-var update = flag.Bool("update", false, "rewrite the table in docs/parameters.md")
+var update = flag.Bool("update", false, "rewrite the table in docs/reference/parameters.md")
 
 func TestManualListsTheDefinitions(t *testing.T) {
-	const path, head = "../../docs/parameters.md", "| Variable | Default | Meaning |\n|---|---|---|\n"
+	const path, head = "../../docs/reference/parameters.md", "| Variable | Default | Meaning |\n|---|---|---|\n"
 	page, err := os.ReadFile(path)
 	if err != nil {
 		t.Fatal(err)
@@ -136,6 +136,6 @@ func TestManualListsTheDefinitions(t *testing.T) {
 			t.Fatal(err)
 		}
 	} else if want != string(page) {
-		t.Error("docs/parameters.md is stale: run go test ./internal/param -update")
+		t.Error("docs/reference/parameters.md is stale: run go test ./internal/param -update")
 	}
 }

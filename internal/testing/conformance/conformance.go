@@ -1,5 +1,5 @@
 // Package conformance is the one suite of ofi's features. Every provider passes
-// it, and docs/features.md is its result.
+// it, and docs/reference/features.md is its result.
 package conformance
 
 import (
@@ -50,9 +50,9 @@ type mode struct {
 
 var modes = []mode{{"auto", ofi.ThreadSafe, ofi.ProgressAuto}, {"manual", ofi.ThreadDomain, ofi.ProgressManual}}
 
-// Run tests every feature on p, and fails if p's column of docs/features.md says
-// otherwise. With WEFT_UPDATE_FEATURES set, it writes the column instead. A feature
-// that p does not offer is skipped, and gets no tick.
+// Run tests every feature on p, and fails if docs/reference/features.md says otherwise
+// of p. With WEFT_UPDATE_FEATURES set, it writes p's results there instead. A feature
+// that p does not offer is skipped, and the page says that p lacks it.
 func Run(t *testing.T, p Provider) {
 	if _, err := ofi.GetInfo("", "", 0, &ofi.Info{Fabric: ofi.FabricAttr{ProvName: p.Name}}); err != nil {
 		t.Skip(err)

@@ -1,28 +1,32 @@
 package conformance
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
 )
 
+// The results of a feature on a provider. The page names the providers that have either of the last two.
 const (
-	tick   = "✓"
-	absent = "no"
-	unrun  = "not run"
+	tick   = "passed"
+	absent = "Not on"
+	unrun  = "Not run on"
 )
 
 const preface = `# Features
 
-The suite in ` + "`internal/testing/conformance`" + ` writes this page. A tick is a test that passed on that provider twice: with
-automatic progress, and with manual progress under ` + "`FI_THREAD_DOMAIN`" + `. The suite fails when the page is out of date;
-run it with ` + "`WEFT_UPDATE_FEATURES=1`" + ` to rewrite the columns of the providers that it tests.
+The conformance suite writes this page, and fails when it is out of date. Unless its line says otherwise, each feature has passed its test
+on every provider below, both with automatic progress and with manual progress under ` + "`FI_THREAD_DOMAIN`" + `.
+[Providers](providers.md) says what they ran on.
 
-[ofi.md](ofi.md) gives the Go counterpart of each ` + "`fi_*`" + ` call.
 `
+
+const providersLine = "Providers: "
 
 // matrix is the page's content.
 type matrix struct {
@@ -30,21 +34,36 @@ type matrix struct {
 	cells     map[[2]string]string // by label and provider
 }
 
+var quoted = regexp.MustCompile("`([^`]+)`")
+
+func namesIn(text string) (names []string) {
+	for _, m := range quoted.FindAllStringSubmatch(text, -1) {
+		names = append(names, m[1])
+	}
+	return names
+}
+
+func listOf(names []string) string { return "`" + strings.Join(names, "`, `") + "`." }
+
+// parse reads lines such as "- LABEL **Not on** `a`, `b`. **Not run on** `c`."
 func parse(page string) matrix {
 	m := matrix{cells: make(map[[2]string]string)}
 	for line := range strings.Lines(page) {
-		row, ok := strings.CutPrefix(strings.TrimSuffix(strings.TrimSpace(line), " |"), "| ")
-		fields := strings.Split(row, " | ")
-		switch {
-		case !ok:
-		case fields[0] == "Feature":
-			m.providers = nil
-			for _, name := range fields[1:] {
-				m.providers = append(m.providers, strings.Trim(name, "`"))
-			}
-		case len(fields) == len(m.providers)+1:
-			for i, name := range m.providers {
-				m.cells[[2]string{fields[0], name}] = fields[i+1]
+		if strings.HasPrefix(line, providersLine) {
+			m.providers = namesIn(line)
+		}
+		item, ok := strings.CutPrefix(line, "- ")
+		if !ok {
+			continue
+		}
+		parts := strings.Split(item, "**")
+		label := strings.TrimSpace(parts[0])
+		for _, name := range m.providers {
+			m.cells[[2]string{label, name}] = tick
+		}
+		for i := 1; i+1 < len(parts); i += 2 {
+			for _, name := range namesIn(parts[i+1]) {
+				m.cells[[2]string{label, name}] = parts[i]
 			}
 		}
 	}
@@ -53,17 +72,20 @@ func parse(page string) matrix {
 
 func (m matrix) String() string {
 	var page strings.Builder
-	page.WriteString(preface)
+	page.WriteString(preface + providersLine + listOf(m.providers) + "\n")
 	for _, s := range sections {
-		fmt.Fprintf(&page, "\n## %s\n\n| Feature | `%s` |\n|---|%s\n", s.title, strings.Join(m.providers, "` | `"), strings.Repeat(":-:|", len(m.providers)))
+		fmt.Fprintf(&page, "\n## %s\n\n", s.title)
 		for _, f := range s.features {
-			page.WriteString("| " + f.label + " |")
+			byResult := make(map[string][]string)
 			for _, name := range m.providers {
-				cell, ok := m.cells[[2]string{f.label, name}]
-				if !ok {
-					cell = unrun
+				result := cmp.Or(m.cells[[2]string{f.label, name}], unrun)
+				byResult[result] = append(byResult[result], name)
+			}
+			page.WriteString("- " + f.label)
+			for _, result := range []string{absent, unrun} {
+				if names := byResult[result]; names != nil {
+					fmt.Fprintf(&page, " **%s** %s", result, listOf(names))
 				}
-				page.WriteString(" " + cell + " |")
 			}
 			page.WriteString("\n")
 		}
@@ -76,7 +98,7 @@ func pagePath() (string, bool) {
 	dir, _ := os.Getwd()
 	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
-			return filepath.Join(dir, "docs", "features.md"), true
+			return filepath.Join(dir, "docs", "reference", "features.md"), true
 		}
 	}
 	return "", false

@@ -45,7 +45,7 @@ func run(update bool) error {
 	}
 	diff, err := golden.Diff(record, lines)
 	if diff != "" {
-		return fmt.Errorf("this is not what %s has:\n%sA line marked - may need an upgrade step in CHANGELOG.md: see docs/releases.md.\n"+
+		return fmt.Errorf("this is not what %s has:\n%sA line marked - may need an upgrade step in CHANGELOG.md: see docs/internals/testing.md.\n"+
 			"To record what is new: go run ./internal/tools/api -update", record, diff)
 	}
 	return err
