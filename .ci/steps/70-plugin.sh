@@ -5,3 +5,4 @@ export WEFT_TEST_MPICH CGO_ENABLED=1
 go vet -tags plugin ./cmd/libweft-fi
 lint --build-tags plugin ./cmd/libweft-fi
 go test -tags plugin ./cmd/libweft-fi
+go run ./internal/tools/doccheck docs/plugin.md

@@ -1,56 +1,92 @@
-// Doccheck holds the Markdown files of the repository to the code. It runs each
-// Go program in them, checks the types in each fragment, and follows each
-// relative link. Run it in the repository's root.
+// Doccheck holds the Markdown files of the repository to the code. It follows each
+// relative link, checks the types in each fragment of Go, and runs each page's commands
+// and programs as a reader would. Run it in the repository's root:
 //
-// A block of Go that starts with "package main" is a program. It must succeed,
-// and if a block of text follows at once, print that.
+//	go run ./internal/tools/doccheck [-n] [PAGE...]
+//
+// A page that needs programs which a later step of CI installs is run by that step, which
+// names it as an argument. With no argument, all the other pages are run. With -n, none is.
+//
+// # Blocks
+//
+// A page is one bash script, in which any failure is fatal. sandbox.go says where it runs.
+// The language of a block's fence says what becomes of it:
+//
+//   - sh is run. So are the lines of console that start with "$ ", and its others are their output.
+//   - python is run as a program, and so is go that has "package main". Other go is a fragment.
+//   - text is the standard output of the block just before it. In any output, "..." matches anything.
+//
+// A block whose first line is a comment with only a file's name is added to that file, for a
+// later command to use. A block whose every line is in a script of .ci is left to that script.
+// A few may start with the comment "# Not run by CI: " and a reason. Any other block is an error.
 package main
 
 import (
+	"errors"
+	"flag"
 	"fmt"
 	"log"
 	"os"
-	"strings"
+	"slices"
 
 	"github.com/weft/weft/internal/tools/typed"
 )
 
+// maxExcused bounds the blocks that are not run, so that the mark stays an exception.
+const maxExcused = 7
+
 func main() {
 	log.SetFlags(0)
-	pages, err := readPages()
-	if err != nil {
+	dry := flag.Bool("n", false, "run no page")
+	flag.Parse()
+	if err := check(flag.Args(), *dry); err != nil {
 		log.Fatal(err)
+	}
+}
+
+func check(named []string, dry bool) error {
+	pages, err := readPages(named)
+	if err != nil {
+		return err
+	}
+	ci, err := readCI(".ci")
+	if err != nil {
+		return err
 	}
 	imports, err := typed.Importer(".", packages...)
 	if err != nil {
-		log.Fatal(err)
+		return err
 	}
-	var programs, fragments, links, failures int
-	report := func(p *page, line int, err error) {
-		if err != nil {
-			failures++
-			fmt.Fprintf(os.Stderr, "%s:%d: %v\n", p.path, line, err)
-		}
+	box, err := newSandbox()
+	if err != nil {
+		return err
 	}
+	defer os.RemoveAll(box.dir)
+
+	var errs []error
+	var ran, excused, fragments, links int
 	for _, p := range pages {
 		for _, l := range p.links {
-			links++
-			report(p, l.line, p.follow(l.target))
+			errs = append(errs, p.at(l.line, p.follow(l.target)))
 		}
-		for i, b := range p.blocks {
-			switch {
-			case b.language != "go":
-			case strings.HasPrefix(b.text, "package main"):
-				programs++
-				report(p, b.line, runProgram(b.text, p.outputOf(i)))
-			default:
-				fragments++
-				report(p, b.line, checkFragment(b.text, imports))
-			}
+		s, err := p.script(ci)
+		errs = append(errs, err)
+		for _, b := range s.fragments {
+			errs = append(errs, p.at(b.line, checkFragment(b.text, imports)))
+		}
+		links, fragments, excused = links+len(p.links), fragments+len(s.fragments), excused+s.excused
+		leftToAStep := len(named) == 0 && slices.Contains(ci.pages, p.path)
+		if err == nil && len(s.steps) > 0 && !dry && !leftToAStep {
+			ran += len(s.steps)
+			errs = append(errs, box.run(p, s.steps))
 		}
 	}
-	fmt.Printf("%d pages: %d programs, %d fragments, %d links; %d failures\n", len(pages), programs, fragments, links, failures)
-	if failures > 0 || programs == 0 {
-		os.Exit(1)
+	if excused > maxExcused {
+		errs = append(errs, fmt.Errorf("%d blocks are marked as not run, and only %d may be", excused, maxExcused))
 	}
+	if ran == 0 && !dry {
+		errs = append(errs, errors.New("no block was run"))
+	}
+	fmt.Printf("%d pages: %d blocks run, %d marked as not run, %d fragments, %d links\n", len(pages), ran, excused, fragments, links)
+	return errors.Join(errs...)
 }

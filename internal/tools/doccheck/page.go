@@ -2,8 +2,8 @@ package main
 
 import (
 	"fmt"
-	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -11,10 +11,11 @@ import (
 )
 
 type page struct {
-	path    string
-	blocks  []block
-	links   []link
-	anchors []string
+	path     string
+	blocks   []block
+	links    []link
+	anchors  []string
+	indented []int // the lines on which code starts without a fence
 }
 
 type block struct {
@@ -34,16 +35,23 @@ var (
 	notInAnchor = regexp.MustCompile(`[^\pL\pN _-]`)
 )
 
-func readPages() (pages []*page, err error) {
-	err = filepath.WalkDir(".", func(path string, _ fs.DirEntry, err error) error {
-		if err == nil && filepath.Ext(path) == ".md" {
-			var p *page
-			p, err = readPage(path)
-			pages = append(pages, p)
+// readPages reads the named pages, or with no name all that git does not ignore.
+func readPages(paths []string) (pages []*page, err error) {
+	if len(paths) == 0 {
+		list, err := exec.Command("git", "ls-files", "--cached", "--others", "--exclude-standard", "*.md").Output()
+		if err != nil {
+			return nil, fmt.Errorf("git ls-files: %w", err)
 		}
-		return err
-	})
-	return pages, err
+		paths = strings.Fields(string(list))
+	}
+	for _, path := range paths {
+		p, err := readPage(path)
+		if err != nil {
+			return nil, err
+		}
+		pages = append(pages, p)
+	}
+	return pages, nil
 }
 
 func readPage(path string) (*page, error) {
@@ -53,7 +61,8 @@ func readPage(path string) (*page, error) {
 	}
 	p := &page{path: path}
 	var open *block
-	for i, line := range strings.Split(string(text), "\n") {
+	lines := strings.Split(string(text), "\n")
+	for i, line := range lines {
 		language, fence := strings.CutPrefix(strings.TrimSpace(line), "```")
 		switch {
 		case fence && open == nil:
@@ -63,6 +72,8 @@ func readPage(path string) (*page, error) {
 			p.blocks, open = append(p.blocks, *open), nil
 		case open != nil:
 			open.text += line + "\n"
+		case i > 0 && lines[i-1] == "" && (strings.HasPrefix(line, "    ") || strings.HasPrefix(line, "\t")):
+			p.indented = append(p.indented, i+1)
 		default:
 			p.readProse(line, i+1)
 		}
@@ -81,12 +92,17 @@ func (p *page) readProse(text string, line int) {
 	}
 }
 
-// outputOf returns what the program in a block must print, or "" for anything.
-func (p *page) outputOf(i int) string {
-	if i+1 < len(p.blocks) && p.blocks[i+1].language == "text" && p.blocks[i+1].line <= p.blocks[i].end+2 {
-		return p.blocks[i+1].text
+// outputFollows reports whether block i is followed at once by a block of text, which is its output.
+func (p *page) outputFollows(i int) bool {
+	return i+1 < len(p.blocks) && p.blocks[i+1].language == "text" && p.blocks[i+1].line <= p.blocks[i].end+2
+}
+
+// at gives an error its place in the page.
+func (p *page) at(line int, err error) error {
+	if err == nil {
+		return nil
 	}
-	return ""
+	return fmt.Errorf("%s:%d: %w", p.path, line, err)
 }
 
 // follow returns why a relative link leads nowhere.

@@ -1,51 +1,22 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"go/ast"
 	"go/parser"
 	"go/token"
 	"go/types"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/weft/weft/internal/tools/typed"
 )
 
-func runProgram(source, want string) error {
-	dir, err := os.MkdirTemp("", "weft-doc")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
-	file, program := filepath.Join(dir, "main.go"), filepath.Join(dir, "main")
-	if err := os.WriteFile(file, []byte(source), 0o644); err != nil {
-		return err
-	}
-	if _, err := typed.Go(".", "build", "-ldflags=-w", "-o", program, file); err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, program)
-	cmd.Stderr = os.Stderr
-	out, err := cmd.Output()
-	if err == nil && want != "" && string(out) != want {
-		err = fmt.Errorf("it printed %q, not %q", out, want)
-	}
-	return err
-}
-
 // packages are those that a fragment may use without importing them.
 var packages = []string{
-	"bytes", "context", "errors", "fmt", "log", "net", "net/http", "os", "time",
+	"bytes", "context", "errors", "fmt", "log", "net", "net/http", "os", "sync/atomic", "time",
 	typed.Module, typed.Module + "/ofi", typed.Module + "/weftnet", typed.Module + "/hmem",
 	typed.Module + "/hmem/cuda", typed.Module + "/provider/verbs", typed.Module + "/provider/libfabric",
 }
@@ -69,7 +40,7 @@ var (
 var (
 	elision    = regexp.MustCompile(`(?m)^\s*\.\.\.\s*$`)
 	importDecl = regexp.MustCompile(`(?m)^import (\([^)]*\)|.*)`)
-	excused    = regexp.MustCompile(`^undefined: \w+$|not used|^missing return|^use of package context`)
+	excused    = regexp.MustCompile(`^undefined: \w+$|not used|^missing return`)
 )
 
 // checkFragment checks statements, as the body of a function that returns an error.
