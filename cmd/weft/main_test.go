@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/internal/testing/testenv"
+	"github.com/spf13/cobra"
 )
 
 // asCommand makes the test binary the command, in its children too.
@@ -142,5 +143,15 @@ func TestEverySubcommandHasAnExampleAndCompletes(t *testing.T) {
 	}
 	if out := runWeft(t, "__complete", "perf", "lat", "-p", "").ok(t); !strings.Contains(out, "tcp\n") {
 		t.Errorf("providers are completed as:\n%s", out)
+	}
+}
+
+func TestHelpGivesEachDefaultOnce(t *testing.T) {
+	for commands := []*cobra.Command{newCommand("weft")}; len(commands) > 0; commands = append(commands[1:], commands[0].Commands()...) {
+		for line := range strings.Lines(commands[0].Flags().FlagUsages()) {
+			if strings.Count(line, "(default") > 1 {
+				t.Errorf("%s: %s", commands[0].CommandPath(), line)
+			}
+		}
 	}
 }

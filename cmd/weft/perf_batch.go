@@ -54,10 +54,10 @@ same number of bytes contiguously, and copy the same blocks with a bare loop. Ev
 	}
 	f := cmd.Flags()
 	r.addFlags(cmd)
-	f.VarP(parsed[[]int]{&r.sizes, "SIZES", perf.ParseSizes}, "size", "S", "bytes in a block: 64k, a list 8,1k, or doubles 8:1M (default: 4k,16k,64k)")
-	f.Var(parsed[int]{&r.blocks, "COUNT", parseIterations}, "blocks", "blocks in the batch; past the pool's, they repeat (default: 100k)")
-	f.Var(parsed[int]{&r.Pool, "SIZE", parsePool}, "pool", "bytes in each side's pool (default: 1G)")
-	f.VarP(parsed[int]{&r.rounds, "COUNT", parseIterations}, "iterations", "I", "rounds to time (default: 3)")
+	f.VarP(parsed[[]int]{&r.sizes, "SIZES", perf.ParseSizes}, "size", "S", "bytes in a block: 64k, a list 8,1k, or doubles 8:1M")
+	f.Var(parsed[int]{&r.blocks, "COUNT", parseIterations}, "blocks", "blocks in the batch; past the pool's, they repeat")
+	f.Var(parsed[int]{&r.Pool, "SIZE", parsePool}, "pool", "bytes in each side's pool; three are allocated in all")
+	f.VarP(parsed[int]{&r.rounds, "COUNT", parseIterations}, "iterations", "I", "rounds to time")
 	f.BoolVar(&r.Exposed, "exposed", false, "work on ordinary memory, not on memory from Alloc")
 	f.BoolVar(&r.json, "json", false, "print one JSON object a line")
 	return cmd

@@ -55,7 +55,7 @@ plain messages of 8 bytes. Filling and reading the buffer is the program's work,
 	}
 	plan.addFlags(cmd)
 	f := cmd.Flags()
-	f.VarP(parsed[[]int]{&sizes, "SIZES", perf.ParseSizes}, "size", "S", "bytes in a buffer: 64k, a list 8,1k, or doubles 8:1M (default: 8,4k,4M)")
+	f.VarP(parsed[[]int]{&sizes, "SIZES", perf.ParseSizes}, "size", "S", "bytes in a buffer: 64k, a list 8,1k, or doubles 8:1M")
 	f.VarP(parsed[int]{&iterations, "COUNT", parseIterations}, "iterations", "I", "round trips in each of five rounds (default: by provider)")
 	f.BoolVar(&asJSON, "json", false, "print one JSON object a line")
 	return cmd

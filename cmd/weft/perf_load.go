@@ -139,7 +139,7 @@ func newServerPerf() *cobra.Command {
 	})
 	t.onProviders(cmd)
 	f := cmd.Flags()
-	f.VarP(parsed[[]int]{&sizes, "SIZES", perf.ParseSizes}, "size", "S", "bytes in a request and in its reply (default 64,64k,1M)")
+	f.VarP(parsed[[]int]{&sizes, "SIZES", perf.ParseSizes}, "size", "S", "bytes in a request and in its reply")
 	f.IntSliceVar(&clients, "clients", []int{1, 4, 16}, "a `LIST` of numbers of client processes")
 	f.IntSliceVar(&callers, "callers", []int{1, 4, 64}, "a `LIST` of numbers of goroutines in each")
 	f.IntVar(&handlers, "handlers", defaultHandlers(), "the `COUNT` of goroutines that receive in Weft's server")
@@ -233,7 +233,7 @@ func newFlowsPerf() *cobra.Command {
 		}
 		return err
 	})
-	cmd.Long = cmd.Short + ".\nIt makes two network namespaces of its own, and needs Linux, util-linux, iproute2 and iperf3."
+	cmd.Long = cmd.Short + ".\nIt makes two network namespaces of its own, and needs Linux, util-linux, iproute2, iperf3,\nand root or user namespaces."
 	cmd.Flags().StringVar(&rate, "rate", "1gbit", "each flow's `RATE`, as tc writes it")
 	return cmd
 }

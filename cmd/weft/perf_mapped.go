@@ -52,9 +52,9 @@ func newMappedPerf() *cobra.Command {
 	}
 	plan.addFlags(cmd)
 	f := cmd.Flags()
-	f.VarP(parsed[int]{&size, "SIZE", parsePool}, "size", "S", "bytes in a read (default: 1M)")
-	f.VarP(parsed[int]{&goroutines, "COUNT", parseIterations}, "goroutines", "g", "how many read at once (default: 2)")
-	f.VarP(parsed[int]{&iterations, "COUNT", parseIterations}, "iterations", "I", "reads by each, in each of five rounds (default: 2000)")
+	f.VarP(parsed[int]{&size, "SIZE", parsePool}, "size", "S", "bytes in a read")
+	f.VarP(parsed[int]{&goroutines, "COUNT", parseIterations}, "goroutines", "g", "how many read at once")
+	f.VarP(parsed[int]{&iterations, "COUNT", parseIterations}, "iterations", "I", "reads by each, in each of five rounds")
 	f.BoolVar(&asJSON, "json", false, "print one JSON object a line")
 	return cmd
 }

@@ -44,7 +44,7 @@ It starts its ranks on this host. With --join it is one rank of a launcher's job
 		RunE:    func(cmd *cobra.Command, _ []string) error { return r.onRanks(cmd, r.tune) },
 	}
 	r.addJobFlags(cmd, 20*time.Millisecond)
-	cmd.Flags().VarP(parsed[[]int]{&r.sizes, "SIZES", perf.ParseSizes}, "size", "S", "bytes in a vector or block (default: 8,512,4k,64k,1M)")
+	cmd.Flags().VarP(parsed[[]int]{&r.sizes, "SIZES", perf.ParseSizes}, "size", "S", "bytes in a vector or block")
 	return cmd
 }
 
