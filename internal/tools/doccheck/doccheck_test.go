@@ -17,8 +17,21 @@ func TestALinkNeedsItsFileAndItsHeading(t *testing.T) {
 		t.Fatal(p, err)
 	}
 	for i, l := range p.links {
-		if err := p.follow(l.target); (err == nil) != (i == 0) {
-			t.Errorf("%s: %v", l.target, err)
+		if err := p.follow(l.text); (err == nil) != (i == 0) {
+			t.Errorf("%s: %v", l.text, err)
+		}
+	}
+}
+
+func TestAMentionNeedsItsSubcommandAndItsFlags(t *testing.T) {
+	const record = "command weft\ncommand weft perf\ncommand weft perf lat\ncommand weft perf lat --json\n" +
+		"command weft run\ncommand weft run -n, --ranks int\n"
+	for mention, valid := range map[string]bool{
+		"weft perf lat --json": true, "weft run -n RANKS program": true, "weft run --ranks=2": true, "weft perf TEST --json": true,
+		"weft walk": false, "weft perf latency": false, "weft perf --json": false, "weft run --rank 2": false,
+	} {
+		if err := checkMention(mention, record); (err == nil) != valid {
+			t.Errorf("%s: %v", mention, err)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 // Doccheck holds the Markdown files of the repository to the code. It follows each
-// relative link, checks the types in each fragment of Go, and runs each page's commands
-// and programs as a reader would. Run it in the repository's root:
+// relative link, checks the types in each fragment of Go and the flags in each mention of the
+// weft command, and runs each page's commands and programs as a reader would. Run it in the
+// repository's root:
 //
 //	go run ./internal/tools/doccheck [-n] [PAGE...]
 //
@@ -57,6 +58,10 @@ func check(named []string, dry bool) error {
 	if err != nil {
 		return err
 	}
+	record, err := os.ReadFile("docs/api.txt")
+	if err != nil {
+		return err
+	}
 	box, err := newSandbox()
 	if err != nil {
 		return err
@@ -67,7 +72,10 @@ func check(named []string, dry bool) error {
 	var ran, excused, fragments, links int
 	for _, p := range pages {
 		for _, l := range p.links {
-			errs = append(errs, p.at(l.line, p.follow(l.target)))
+			errs = append(errs, p.at(l.line, p.follow(l.text)))
+		}
+		for _, m := range p.mentions {
+			errs = append(errs, p.at(m.line, checkMention(m.text, string(record))))
 		}
 		s, err := p.script(ci)
 		errs = append(errs, err)

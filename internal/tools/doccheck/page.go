@@ -13,9 +13,10 @@ import (
 type page struct {
 	path     string
 	blocks   []block
-	links    []link
+	links    []span
 	anchors  []string
-	indented []int // the lines on which code starts without a fence
+	mentions []span // of the weft command, in prose
+	indented []int  // the lines on which code starts without a fence
 }
 
 type block struct {
@@ -23,9 +24,9 @@ type block struct {
 	line, end      int // of its fences
 }
 
-type link struct {
-	target string
-	line   int
+type span struct {
+	text string
+	line int
 }
 
 var (
@@ -85,9 +86,14 @@ func (p *page) readProse(text string, line int) {
 	if title := heading.FindStringSubmatch(text); title != nil {
 		p.anchors = append(p.anchors, strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(title[1]), ""), " ", "-"))
 	}
+	for _, code := range codeSpan.FindAllString(text, -1) {
+		if strings.HasPrefix(code, "`weft ") {
+			p.mentions = append(p.mentions, span{strings.Trim(code, "`"), line})
+		}
+	}
 	for _, m := range linkTarget.FindAllStringSubmatch(codeSpan.ReplaceAllString(text, ""), -1) {
 		if !strings.Contains(m[1], "://") {
-			p.links = append(p.links, link{m[1], line})
+			p.links = append(p.links, span{m[1], line})
 		}
 	}
 }

@@ -31,7 +31,8 @@ git ls-files -z --cached --others --exclude-standard | tar --null -T - --ignore-
 cd $DOCCHECK/checkout
 for name in GOCACHE GOMODCACHE GOENV; do export $name="$(go env $name)"; done
 export GOFLAGS="$(go env GOFLAGS) -trimpath -buildvcs=false" GOPROXY=off GOBIN=$DOCCHECK/bin
-export HOME=$DOCCHECK/home PATH=$GOBIN:$DOCCHECK/../bin:$PATH OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+export HOME=$DOCCHECK/home PATH=$GOBIN:$DOCCHECK/../bin:$PATH
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
 unset XDG_CONFIG_HOME XDG_CACHE_HOME
 `
 
