@@ -3,6 +3,7 @@ package weft
 import (
 	"strconv"
 
+	"github.com/weft/weft/internal/atomics"
 	"github.com/weft/weft/internal/collective/reduce"
 )
 
@@ -15,16 +16,16 @@ type BFloat16 uint16
 type Float16 uint16
 
 // NewBFloat16 rounds f to the nearest BFloat16, and a tie to the even one.
-func NewBFloat16(f float32) BFloat16 { return BFloat16(reduce.BFloat16Bits(f)) }
+func NewBFloat16(f float32) BFloat16 { return BFloat16(atomics.BFloat16Bits(f)) }
 
 // NewFloat16 rounds f to the nearest Float16, and a tie to the even one. From 65,520 up that is infinity.
-func NewFloat16(f float32) Float16 { return Float16(reduce.Float16Bits(f)) }
+func NewFloat16(f float32) Float16 { return Float16(atomics.Float16Bits(f)) }
 
 // Float32 returns the value, which is exact.
-func (b BFloat16) Float32() float32 { return reduce.BFloat16Value(uint16(b)) }
+func (b BFloat16) Float32() float32 { return atomics.BFloat16Value(uint16(b)) }
 
 // Float32 returns the value, which is exact.
-func (h Float16) Float32() float32 { return reduce.Float16Value(uint16(h)) }
+func (h Float16) Float32() float32 { return atomics.Float16Value(uint16(h)) }
 
 // String formats the value as a float32.
 func (b BFloat16) String() string { return strconv.FormatFloat(float64(b.Float32()), 'g', -1, 32) }

@@ -20,16 +20,17 @@ const (
 // AtomicMsg describes an atomic in full, on values of any datatype (struct
 // fi_msg_atomic). It and its lists may be used again once the call returns.
 type AtomicMsg struct {
-	Op       AtomicOp
-	Datatype Datatype
-	IOV      [][]byte // the operands
-	Compare  [][]byte // for CompareAtomicMsg
-	Result   [][]byte // for that and FetchAtomicMsg: the old values
-	Addr     Addr     // the peer
-	Remote   []RMAIOV
-	Data     uint64 // with FlagRemoteCQData
-	Context  uint64
-	Trigger  Trigger // with FlagTrigger
+	Op           AtomicOp
+	Datatype     Datatype
+	IOV          [][]byte    // the operands
+	Compare      [][]byte    // for CompareAtomicMsg
+	Result       [][]byte    // for that and FetchAtomicMsg: the old values
+	DeviceResult hmem.Buffer // in place of Result, with CapHMEM
+	Addr         Addr        // the peer
+	Remote       []RMAIOV
+	Data         uint64 // with FlagRemoteCQData
+	Context      uint64
+	Trigger      Trigger // with FlagTrigger
 }
 
 func (m *AtomicMsg) request(form atomicForm, flags Flags) request {
@@ -45,7 +46,9 @@ func (m *AtomicMsg) request(form atomicForm, flags Flags) request {
 	} else if form == compareAtomic && core.VectorLen(m.Compare) <= core.MaxAtomic {
 		a.Compare = bytes.Join(m.Compare, nil)
 	}
-	if a.Fetch && len(m.Result) == 1 {
+	if a.Fetch && m.DeviceResult.Len() > 0 {
+		a.Into = new(readyBuffer(m.DeviceResult))
+	} else if a.Fetch && len(m.Result) == 1 {
 		a.Result = m.Result[0]
 	} else if a.Fetch {
 		a.Results = m.Result
@@ -148,6 +151,15 @@ func (ep *Endpoint) postAtomic(form atomicForm, m *AtomicMsg, flags Flags) error
 // (fi_atomicmsg, fi_atomicv).
 func (ep *Endpoint) AtomicMsg(m *AtomicMsg, flags Flags) error {
 	return ep.postAtomic(plainAtomic, m, flags)
+}
+
+// InjectAtomicMsg is the same for [InjectAtomic].
+func (ep *Endpoint) InjectAtomicMsg(m *AtomicMsg) error {
+	if m == nil {
+		return nilError("atomic", "AtomicMsg")
+	}
+	r := m.request(plainAtomic, 0)
+	return ep.postInjected(&r)
 }
 
 // FetchAtomicMsg is the same for [FetchAtomic] (fi_fetch_atomicmsg, fi_fetch_atomicv).

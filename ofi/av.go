@@ -37,8 +37,10 @@ type AVAttr struct {
 	RxCtxBits int    // the top bits of an Addr that name a receive context, up to 16
 	// Name shares the vector with this user's other processes that give the same
 	// name. It lasts while any of them has it open, and needs [CapSharedAV].
-	Name  string
-	Flags Flags // FlagRead opens a shared vector that exists, to read alone; FlagSymmetric
+	Name string
+	// FlagRead opens a shared vector that exists, to read alone. With FlagAVUserID a completion's
+	// source is [AddrNotAvail] until [AV.SetUserID]. FlagSymmetric is accepted.
+	Flags Flags
 }
 
 // AV is an address vector: the peers that endpoints may name (struct fid_av).
@@ -55,7 +57,7 @@ type AV struct {
 // OpenAV opens an address vector (fi_av_open).
 func (d *Domain) OpenAV(attr AVAttr) (*AV, error) {
 	const op = "av_open"
-	if err := checkFlags(op, attr.Flags, FlagRead|FlagSymmetric); err != nil {
+	if err := checkFlags(op, attr.Flags, FlagRead|FlagSymmetric|FlagAVUserID); err != nil {
 		return nil, err
 	}
 	switch {
@@ -77,6 +79,9 @@ func (d *Domain) OpenAV(attr AVAttr) (*AV, error) {
 		d.life.release()
 		return nil, wrapError(op, "", fmt.Errorf("shared vector %q: %w", attr.Name, err))
 	}
+	if attr.Flags&FlagAVUserID != 0 {
+		t.UseIDs()
+	}
 	return &AV{life: d.newLife("address vector"), domain: d, attr: attr, table: t, endpoints: make(map[*core.Endpoint]struct{})}, nil
 }
 
@@ -84,12 +89,31 @@ func (d *Domain) OpenAV(attr AVAttr) (*AV, error) {
 // fi_av_insertsvc). name is an [Endpoint.Name], any "host:port", or the form of
 // [AV.StrAddr]. A host's name is looked up now; nothing is sent until first use.
 // A peer that is inserted again keeps its number, and takes as many removals.
-func (av *AV) Insert(name string) (Addr, error) {
-	addrs, err := av.insert("av_insert", []string{name})
+func (av *AV) Insert(name string) (Addr, error) { return av.InsertWith(name, 0, 0) }
+
+// InsertWith is [AV.Insert] with flags. With FlagAVUserID, completions give id as the peer's
+// source. With FlagFirewallAddr the peer is never dialled: operations use a connection that it
+// has opened, and fail with [EFIREWALLADDR] if there is none.
+func (av *AV) InsertWith(name string, flags Flags, id Addr) (Addr, error) {
+	const op = "av_insert"
+	if err := checkFlags(op, flags, FlagAVUserID|FlagFirewallAddr); err != nil {
+		return AddrNotAvail, err
+	}
+	note := table.Note{Firewalled: flags&FlagFirewallAddr != 0}
+	if flags&FlagAVUserID != 0 {
+		note.ID, note.HasID = table.Addr(id), true
+	}
+	addrs, err := av.insert(op, []string{name}, note)
 	if err != nil {
 		return AddrNotAvail, err
 	}
 	return addrs[0], nil
+}
+
+// SetUserID has completions give id as a peer's source (fi_av_set_user_id). Bare datagrams
+// keep the peer's number.
+func (av *AV) SetUserID(addr, id Addr) error {
+	return outcome("av_set_user_id", av.table.SetID(table.Addr(addr), table.Addr(id)))
 }
 
 // maxSymmetric bounds what one InsertSym adds.
@@ -123,7 +147,7 @@ func (av *AV) InsertSym(node string, nodes, port, ports int) ([]Addr, error) {
 			names = append(names, netip.AddrPortFrom(first.Addr(), uint16(port+j)).String())
 		}
 	}
-	return av.insert(op, names)
+	return av.insert(op, names, table.Note{})
 }
 
 // nextHost counts an IP address, or the number that ends a name, up by one.
@@ -169,7 +193,7 @@ func (d *Domain) plain(name string) (string, error) {
 	return at.String(), err
 }
 
-func (av *AV) insert(op string, names []string) (addrs []Addr, err error) {
+func (av *AV) insert(op string, names []string, note table.Note) (addrs []Addr, err error) {
 	for i, name := range names {
 		if names[i], err = av.domain.plain(name); err != nil {
 			return nil, &Error{Op: op, Code: EINVAL, Err: err}
@@ -182,7 +206,7 @@ func (av *AV) insert(op string, names []string) (addrs []Addr, err error) {
 	}
 	addrs = make([]Addr, len(names))
 	for i, name := range names {
-		number, err := av.table.Insert(name)
+		number, err := av.table.InsertNoted(name, note)
 		if err != nil {
 			return nil, wrapError(op, name, err)
 		}

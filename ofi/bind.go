@@ -45,15 +45,24 @@ func (b *bindings) inner() core.Bindings {
 	return inner
 }
 
-// bind has add add to the endpoint's bindings, if it can still be bound.
+// bind is bindAnyTime for what an endpoint needs in order to start.
 func (ep *Endpoint) bind(add func(*bindings) error) error {
+	return ep.bindAnyTime(func(b *bindings) error {
+		if ep.role != core.SharedReceive { // which is enabled from the start
+			if err := ep.checkDisabled(bindOp); err != nil {
+				return err
+			}
+		}
+		return add(b)
+	})
+}
+
+// bindAnyTime has add add to the endpoint's bindings, unless it is closed.
+func (ep *Endpoint) bindAnyTime(add func(*bindings) error) error {
 	ep.mu.Lock()
 	defer ep.mu.Unlock()
-	// A shared receive context is enabled from the start.
-	if ep.role != core.SharedReceive || ep.state.Load() == closed {
-		if err := ep.checkDisabled(bindOp); err != nil {
-			return err
-		}
+	if ep.state.Load() == closed {
+		return closedError(bindOp, "endpoint")
 	}
 	if err := add(&ep.bound); err != nil {
 		return err
@@ -67,8 +76,9 @@ func (ep *Endpoint) bind(add func(*bindings) error) error {
 
 func boundError(op, what string) error { return errorf(op, EINVAL, "%s is already bound", what) }
 
-// BindAV gives the endpoint its peers (fi_ep_bind). Like every binding, it comes
-// before [Endpoint.Enable], and lasts until the endpoint is closed.
+// BindAV gives the endpoint its peers (fi_ep_bind). It comes before [Endpoint.Enable], as
+// does a shared context. Queues and counters may also come later. Every binding lasts until the
+// endpoint is closed.
 func (ep *Endpoint) BindAV(av *AV) error {
 	if err := av.hold(bindOp, ep.domain); err != nil {
 		return err
@@ -114,7 +124,7 @@ func (ep *Endpoint) BindCQ(cq *CQ, flags Flags) error {
 	if flags&FlagRecv != 0 {
 		queues = append(queues, &ep.bound.rx)
 	}
-	return ep.bind(func(b *bindings) error {
+	return ep.bindAnyTime(func(b *bindings) error {
 		switch {
 		case len(queues) == 0:
 			return errorf(bindOp, EBADFLAGS, "a completion queue needs FI_TRANSMIT, FI_RECV or both")
@@ -134,6 +144,7 @@ func (ep *Endpoint) BindCQ(cq *CQ, flags Flags) error {
 // BindCounter has c count the operations that flags name: FlagSend, FlagRecv,
 // FlagRead, FlagWrite, and with [CapRMAEvent] FlagRemoteRead and FlagRemoteWrite
 // (fi_ep_bind). An atomic that fetches counts as a read, and any other as a write.
+// A counter that is bound late counts the operations that complete from then on.
 func (ep *Endpoint) BindCounter(c *Counter, flags Flags) error {
 	if err := checkFlags(bindOp, flags, accessFlags&^FlagCollective); err != nil {
 		return err
@@ -141,7 +152,7 @@ func (ep *Endpoint) BindCounter(c *Counter, flags Flags) error {
 	if flags&(FlagRemoteRead|FlagRemoteWrite) != 0 && ep.caps&CapRMAEvent == 0 {
 		return missingCap(bindOp, CapRMAEvent)
 	}
-	return ep.bind(func(b *bindings) error {
+	return ep.bindAnyTime(func(b *bindings) error {
 		if b.counters == nil {
 			b.counters = counterSet{}
 		}
@@ -152,7 +163,7 @@ func (ep *Endpoint) BindCounter(c *Counter, flags Flags) error {
 // BindEQ has eq take the events of the endpoint's connection (fi_ep_bind). Only
 // an endpoint of type [EPMsg] has any.
 func (ep *Endpoint) BindEQ(eq *EQ) error {
-	return ep.bind(func(b *bindings) error {
+	return ep.bindAnyTime(func(b *bindings) error {
 		if b.eq != nil {
 			return boundError(bindOp, "an event queue")
 		}

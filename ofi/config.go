@@ -34,7 +34,7 @@ func (ep *Endpoint) config() core.ContextConfig {
 		Role: ep.role, General: (*general)(ep),
 		TransmitSize: queueSize(info.Tx.Size), ReceiveSize: queueSize(info.Rx.Size), Order: orderOf(info.Tx.MsgOrder),
 		Directed: has(CapDirectedRecv), Sources: has(CapSource), Strangers: has(CapSourceErr), Contexts: has(CapNamedRxCtx),
-		Budget: int64(max(info.Rx.TotalBufferedRecv, 0)), Rights: rightsOf(Flags(capsOf(info))),
+		MarksLast: info.Rx.MarksLast, Budget: int64(max(info.Rx.TotalBufferedRecv, 0)), Rights: rightsOf(Flags(capsOf(info))),
 	}
 	if info.EP.Type == EPMsg {
 		cfg.Events = ep.report

@@ -25,8 +25,8 @@ const (
 	Complex128                 // FI_DOUBLE_COMPLEX
 )
 
-// The floats of 16 bits, for collectives alone. [AtomicMin], [AtomicMax], [AtomicSum] and
-// [AtomicProd] combine them as float32, and round once.
+// The floats of 16 bits, for collectives and [AtomicMsg]. They are combined as float32, and
+// rounded once.
 const (
 	Float16  Datatype = 16 // FI_FLOAT16
 	BFloat16 Datatype = 17 // FI_BFLOAT16
@@ -38,12 +38,7 @@ func (t Datatype) inner() atomics.Type { return atomics.Type(min(t, 255)) }
 func (t Datatype) String() string { return t.inner().String() }
 
 // Size returns the bytes in one value, or 0 if Go has no such type.
-func (t Datatype) Size() int {
-	if t == Float16 || t == BFloat16 {
-		return 2
-	}
-	return t.inner().Size()
-}
+func (t Datatype) Size() int { return t.inner().Size() }
 
 // AtomicOp is what an atomic does to each value at its target (enum fi_op).
 type AtomicOp uint32

@@ -31,8 +31,8 @@ type Endpoint struct {
 	state            atomic.Uint32
 	txFlags, rxFlags atomic.Uint64 // of the calls that take none
 
-	// The calls that set the endpoint up hold mu. The bindings do not change once
-	// it is enabled.
+	// The calls that set the endpoint up hold mu. Once it is enabled, only
+	// queues and counters are added to the bindings.
 	mu           sync.Mutex
 	bound        bindings
 	minMultiRecv int

@@ -67,6 +67,7 @@ const (
 	ENOAV         Errno = 267
 	EOVERRUN      Errno = 268
 	ENORX         Errno = 269
+	EFIREWALLADDR Errno = 271
 )
 
 var errnos = map[Errno]struct{ name, text string }{
@@ -125,6 +126,7 @@ var errnos = map[Errno]struct{ name, text string }{
 	ENOKEY:        {"FI_ENOKEY", "Required key not available"},
 	ENOAV:         {"FI_ENOAV", "Missing or unavailable address vector"},
 	EOVERRUN:      {"FI_EOVERRUN", "Queue has been overrun"},
+	EFIREWALLADDR: {"FI_EFIREWALLADDR", "Host unreachable because it is behind a firewall"},
 	ENORX:         {"FI_ENORX", "Receiver not ready, no receive buffers available"},
 }
 

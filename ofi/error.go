@@ -123,6 +123,7 @@ var otherCodes = []errorCode{
 	{core.ErrAborted, ECONNABORTED},
 	{core.ErrNoMessage, ENOMSG},
 	{core.ErrUnknownSender, EADDRNOTAVAIL},
+	{core.ErrFirewalled, EFIREWALLADDR},
 	{core.ErrKeyInUse, ENOKEY},
 	{context.Canceled, ECANCELED},
 	{context.DeadlineExceeded, ETIMEDOUT},

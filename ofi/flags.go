@@ -34,6 +34,8 @@ const (
 	FlagDeliveryComplete    Flags = 1 << 28  // FI_DELIVERY_COMPLETE: complete once the data is in place
 	FlagCommitComplete      Flags = 1 << 30  // FI_COMMIT_COMPLETE
 	FlagMatchComplete       Flags = 1 << 31  // FI_MATCH_COMPLETE: complete once a receive has matched
+	FlagAVUserID            Flags = 1 << 41  // FI_AV_USER_ID: completions name a peer by the user's own ID
+	FlagFirewallAddr        Flags = 1 << 42  // FI_FIREWALL_ADDR: the peer cannot be dialled
 	FlagNumericHost         Flags = 1 << 55  // FI_NUMERICHOST: for GetInfo, the node is never looked up
 	FlagRMAEvent            Flags = 1 << 56  // FI_RMA_EVENT
 	FlagSource              Flags = 1 << 57  // FI_SOURCE: for GetInfo, the node and service are local
@@ -73,6 +75,8 @@ var flagsNames = names.Table[Flags]{Kind: "flag", Entries: []names.Entry[Flags]{
 	{Value: FlagDeliveryComplete, Name: "FI_DELIVERY_COMPLETE"},
 	{Value: FlagCommitComplete, Name: "FI_COMMIT_COMPLETE"},
 	{Value: FlagMatchComplete, Name: "FI_MATCH_COMPLETE"},
+	{Value: FlagAVUserID, Name: "FI_AV_USER_ID"},
+	{Value: FlagFirewallAddr, Name: "FI_FIREWALL_ADDR"},
 	{Value: FlagNumericHost, Name: "FI_NUMERICHOST"},
 	{Value: FlagRMAEvent, Name: "FI_RMA_EVENT"},
 	{Value: FlagSource, Name: "FI_SOURCE"},

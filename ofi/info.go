@@ -65,6 +65,10 @@ type RxAttr struct {
 	TotalBufferedRecv int   `json:"total_buffered_recv"` // bytes held for messages that nobody has asked for yet
 	Size              int   `json:"size"`                // receives that may be posted
 	IOVLimit          int   `json:"iov_limit"`
+
+	// MarksLast releases a buffer that a message has filled in that message's own entry, which
+	// then has FlagMultiRecv too. It is read when the endpoint is opened.
+	MarksLast bool `json:"-"`
 }
 
 // SharedContext, as EPAttr.TxCtxCnt or RxCtxCnt, asks for an endpoint that uses

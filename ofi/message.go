@@ -9,11 +9,12 @@ import (
 // It and its list may be used again once the call returns.
 type Msg struct {
 	IOV     [][]byte
-	Device  hmem.Buffer // in place of IOV, with CapHMEM
-	Addr    Addr        // the destination, or the source
-	Tag     uint64      // for the tagged calls
-	Ignore  uint64      // the bits of Tag that a receive does not compare
-	Data    uint64      // with FlagRemoteCQData
+	Device  hmem.Buffer   // in place of IOV, with CapHMEM
+	Devices []hmem.Buffer // or these, of which each that is not empty is in place of that entry of IOV
+	Addr    Addr          // the destination, or the source
+	Tag     uint64        // for the tagged calls
+	Ignore  uint64        // the bits of Tag that a receive does not compare
+	Data    uint64        // with FlagRemoteCQData
 	Context uint64
 	Trigger Trigger // with FlagTrigger
 }
@@ -31,6 +32,9 @@ func (m *Msg) request(kind core.Kind, space core.Space, flags Flags) request {
 		r.Tag, r.Ignore = m.Tag, m.Ignore
 	}
 	r.setBuffers(m.IOV, m.Device)
+	if len(m.Devices) > 0 {
+		r.mixIn(m.IOV, m.Devices)
+	}
 	return r
 }
 

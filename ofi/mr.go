@@ -22,8 +22,16 @@ type MR struct {
 // MRAttr describes memory to register (struct fi_mr_attr).
 type MRAttr struct {
 	IOV [][]byte // which peers see as one run of bytes
-	// Device is in place of IOV, with [CapHMEM]. Atomics on it are refused.
-	Device hmem.Buffer
+	// Device is in place of IOV, with [CapHMEM]. Devices is too, for several runs.
+	Device  hmem.Buffer
+	Devices []hmem.Buffer
+	// DeviceAtomics lets peers use atomics on device memory, which are otherwise refused. Each
+	// copies the values to the host and back, so it is atomic against other peers and not kernels.
+	DeviceAtomics bool
+	// Offset is what peers give for the first byte, unless they give its virtual address.
+	Offset uint64
+	// Sparse says that much of IOV may not be mapped, so that no adapter tries to pin all of it.
+	Sparse bool
 	// Access is what peers may do: FlagRemoteRead and FlagRemoteWrite. The flags of
 	// local access are accepted, and mean nothing.
 	Access Flags
@@ -41,13 +49,13 @@ func (d *Domain) Register(buf []byte, access Flags, key uint64) (*MR, error) {
 
 // RegisterAttr opens several buffers, or device memory, as one region (fi_mr_regv, fi_mr_regattr).
 func (d *Domain) RegisterAttr(attr MRAttr) (*MR, error) {
-	if attr.Device.Len() > 0 {
+	if attr.Device.Len() > 0 || len(attr.Devices) > 0 {
 		return d.registerDevice(attr)
 	}
 	if len(attr.IOV) > iovLimit {
 		return nil, errorf("mr_reg", EINVAL, "the vector has %d entries, and the limit is %d", len(attr.IOV), iovLimit)
 	}
-	cfg := core.RegionConfig{Key: attr.Key, Parts: slices.Clone(attr.IOV)}
+	cfg := core.RegionConfig{Key: attr.Key, Parts: slices.Clone(attr.IOV), Base: attr.Offset, Brief: attr.Sparse}
 	if len(cfg.Parts) == 0 {
 		cfg.Parts = [][]byte{nil}
 	}
@@ -85,7 +93,7 @@ func (d *Domain) register(op string, cfg core.RegionConfig, access Flags) (*MR, 
 func (mr *MR) Key() uint64 { return mr.core.Key() }
 
 // Base returns the address that peers give for the first byte: its virtual
-// address with [MRBasic] or [MRVirtAddr], and otherwise zero.
+// address with [MRBasic] or [MRVirtAddr], and otherwise [MRAttr.Offset].
 func (mr *MR) Base() uint64 { return mr.core.Base() }
 
 // Bytes returns the memory of a region that is one buffer, and otherwise nil.

@@ -28,13 +28,13 @@ const (
 	txOnlyCaps = CapSend | CapRead | CapWrite | CapFence | CapMulticast | CapNamedRxCtx
 	rxOnlyCaps = CapRecv | CapRemoteRead | CapRemoteWrite | CapMultiRecv | CapDirectedRecv |
 		CapSource | CapSourceErr | CapRMAEvent
-	domainCaps = reachCaps | CapSharedAV
+	domainCaps = reachCaps | CapSharedAV | CapAVUserID
 )
 
 // engineCaps is what every reliable provider has, since the engine does it.
 const engineCaps = CapMsg | CapRMA | CapTagged | CapAtomic | messageSides | memorySides |
 	CapMultiRecv | CapTrigger | CapFence | CapSource | CapSourceErr | CapSharedAV |
-	CapRMAEvent | CapNamedRxCtx | CapDirectedRecv
+	CapRMAEvent | CapNamedRxCtx | CapDirectedRecv | CapAVUserID
 
 const (
 	engineOrders = OrderStrict | OrderRMARAR | OrderRMARAW | OrderRMAWAR | OrderRMAWAW |

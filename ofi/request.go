@@ -12,7 +12,8 @@ import (
 // request is any call that posts, in one form.
 type request struct {
 	core.Operation
-	trigger Trigger
+	trigger    Trigger
+	mismatched bool // its Devices do not go with its other buffers
 
 	// These are an atomic's, as the caller gave them.
 	form     atomicForm
@@ -168,7 +169,7 @@ func (ep *Endpoint) checkArguments(r *request) error {
 	// These flags, and those of a completion, have the bits of the capabilities that they need.
 	flags := r.flags()
 	need := Caps(Flags(r.Completes()) | flags&(FlagMultiRecv|FlagTrigger|FlagFence|FlagMulticast))
-	if r.Buffer.Indirect != nil {
+	if r.Buffer.Indirect != nil || r.Atomic.Into != nil {
 		need |= CapHMEM
 	}
 	switch n := r.Len(); {
@@ -180,6 +181,8 @@ func (ep *Endpoint) checkArguments(r *request) error {
 		return r.errorf(EINVAL, "a vector has %d entries, and the limit is %d", max(len(r.Vector), len(r.Ranges)), iovLimit)
 	case r.Buffer.Indirect != nil && len(r.Vector) > 0:
 		return r.errorf(EINVAL, "both IOV and Device are set")
+	case r.mismatched:
+		return r.errorf(EINVAL, "Devices needs as many entries as IOV, and no Device; with FI_MULTI_RECV it must be empty")
 	case n > ep.lengthLimit(r) && flags&FlagInject != 0:
 		return r.errorf(EMSGSIZE, "%d bytes cannot be injected: the limit is %d", n, ep.lengthLimit(r))
 	case n > ep.lengthLimit(r):

@@ -16,10 +16,11 @@ type RMAIOV struct {
 // may be used again once the call returns.
 type RMAMsg struct {
 	IOV     [][]byte
-	Device  hmem.Buffer // in place of IOV, with CapHMEM
-	Addr    Addr        // the peer
-	Remote  []RMAIOV    // which must hold at least the local bytes
-	Data    uint64      // with FlagRemoteCQData
+	Device  hmem.Buffer   // in place of IOV, with CapHMEM
+	Devices []hmem.Buffer // as in Msg
+	Addr    Addr          // the peer
+	Remote  []RMAIOV      // which must hold at least the local bytes
+	Data    uint64        // with FlagRemoteCQData
 	Context uint64
 	Trigger Trigger // with FlagTrigger
 }
@@ -28,6 +29,9 @@ func (m *RMAMsg) request(kind core.Kind, flags Flags) request {
 	r := accessRequest(kind, nil, m.Addr, 0, 0, m.Context)
 	r.Flags, r.Ranges, r.Data, r.trigger = core.Flags(flags), rangesOf(m.Remote), m.Data, m.Trigger
 	r.setBuffers(m.IOV, m.Device)
+	if len(m.Devices) > 0 {
+		r.mixIn(m.IOV, m.Devices)
+	}
 	return r
 }
 

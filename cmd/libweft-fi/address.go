@@ -8,7 +8,6 @@ import "C"
 import (
 	"bytes"
 	"net/netip"
-	"strings"
 	"unsafe"
 
 	"github.com/weft/weft/internal/connect"
@@ -59,8 +58,7 @@ func decode(op string, format ofi.AddrFormat, p unsafe.Pointer, length C.size_t)
 		if length == 0 {
 			length = C.strlen((*C.char)(p)) + 1
 		}
-		name, _, _ = strings.Cut(string(bytesAt(p, length)), "\x00")
-		return name, int(length), nil
+		return C.GoStringN((*C.char)(p), C.int(C.strnlen((*C.char)(p), min(length, maxErrData)))), int(length), nil
 	case length == 0:
 		size, _ = sockaddr.Size(*(*[2]byte)(p))
 		length = C.size_t(max(size, 2))

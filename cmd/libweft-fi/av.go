@@ -67,14 +67,28 @@ func weftOpenAV(p unsafe.Pointer, attr *C.struct_fi_av_attr, out **C.struct_fid,
 type insertion struct {
 	addrs     *C.fi_addr_t
 	codes     *C.int
+	flags     ofi.Flags
 	done, all int
 }
 
 func newInsertion(addrs *C.fi_addr_t, flags C.uint64_t, codes *C.int) (*insertion, error) {
-	if other := flags &^ (C.FI_MORE | C.FI_SYNC_ERR); other != 0 {
-		return nil, refusal("av_insert", ofi.EBADFLAGS, "%#x is not a flag of this call", other)
+	in := &insertion{addrs: addrs, codes: codes, flags: ofi.Flags(flags &^ (C.FI_MORE | C.FI_SYNC_ERR))}
+	switch other := in.flags &^ (ofi.FlagAVUserID | ofi.FlagFirewallAddr); {
+	case other != 0:
+		return nil, refusal("av_insert", ofi.EBADFLAGS, "%#x is not a flag of this call", uint64(other))
+	case in.flags&ofi.FlagAVUserID != 0 && addrs == nil:
+		return nil, refusal("av_insert", ofi.EINVAL, "with FI_AV_USER_ID, fi_addr holds the IDs and cannot be null")
 	}
-	return &insertion{addrs: addrs, codes: codes}, nil
+	return in, nil
+}
+
+// insert adds the next address, whose ID lies where its number will.
+func (in *insertion) insert(av *ofi.AV, name string) {
+	var id ofi.Addr
+	if in.flags&ofi.FlagAVUserID != 0 {
+		id = ofi.Addr(unsafe.Slice(in.addrs, in.all+1)[in.all])
+	}
+	in.add(av.InsertWith(name, in.flags, id))
 }
 
 func (in *insertion) add(addr ofi.Addr, err error) {
@@ -114,7 +128,10 @@ func weftInsert(p, names unsafe.Pointer, count C.size_t, addrs *C.fi_addr_t, fla
 	for offset := 0; in.all < int(count); offset += stride {
 		at := unsafe.Add(names, offset)
 		if indirect {
-			at = unsafe.Slice((*unsafe.Pointer)(names), count)[in.all]
+			at = nil
+			if entry := &unsafe.Slice((*unsafe.Pointer)(names), count)[in.all]; fits(contextAt(entry), 1) {
+				at = *entry
+			}
 		}
 		name, size, err := decodePeer("av_insert", av.format, at)
 		if err != nil {
@@ -124,7 +141,7 @@ func weftInsert(p, names unsafe.Pointer, count C.size_t, addrs *C.fi_addr_t, fla
 		if !indirect {
 			stride = size
 		}
-		in.add(av.Insert(name))
+		in.insert(av.AV, name)
 	}
 	return C.int(in.done)
 }
@@ -143,7 +160,7 @@ func weftInsertService(p unsafe.Pointer, node, service *C.char, addr *C.fi_addr_
 		}
 		name = net.JoinHostPort(strings.Trim(name, "[]"), strconv.Itoa(port))
 	}
-	in.add(self[*addressVector](p).Insert(name))
+	in.insert(self[*addressVector](p).AV, name)
 	return C.int(in.done)
 }
 
@@ -152,6 +169,9 @@ func weftInsertSymmetric(p unsafe.Pointer, node *C.char, nodes C.size_t, service
 	in, err := newInsertion(addrs, flags, codes)
 	if err != nil {
 		return status(err)
+	}
+	if in.flags != 0 {
+		return status(refusal("av_insertsym", ofi.EBADFLAGS, "this call does not take %v", in.flags))
 	}
 	port, err := net.LookupPort("tcp", C.GoString(service))
 	if err != nil {
@@ -170,6 +190,11 @@ func weftInsertSymmetric(p unsafe.Pointer, node *C.char, nodes C.size_t, service
 //export weftRemove
 func weftRemove(p unsafe.Pointer, addrs *C.fi_addr_t, count C.size_t) C.int {
 	return status(self[*addressVector](p).Remove(unsafe.Slice((*ofi.Addr)(addrs), count)...))
+}
+
+//export weftSetUserID
+func weftSetUserID(p unsafe.Pointer, addr, id C.fi_addr_t) C.int {
+	return status(self[*addressVector](p).SetUserID(ofi.Addr(addr), ofi.Addr(id)))
 }
 
 //export weftLookUp

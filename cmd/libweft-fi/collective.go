@@ -8,6 +8,7 @@ import "C"
 import (
 	"unsafe"
 
+	device "github.com/weft/weft/internal/hmem"
 	"github.com/weft/weft/ofi"
 )
 
@@ -74,24 +75,38 @@ func (m *membership) joinCollective(e *endpoint, c *C.struct_fi_collective_addr)
 }
 
 //export weftCollective
-func weftCollective(p unsafe.Pointer, form C.int, c *C.struct_fi_msg_collective, result unsafe.Pointer, given C.uint64_t) C.ssize_t {
+func weftCollective(p unsafe.Pointer, form C.int, c *C.struct_fi_msg_collective, result C.uintptr_t, given C.uint64_t) C.ssize_t {
 	var m *membership
 	if h, ok := subjects.Load(uint64(c.coll_addr)); ok {
 		m = h.(*handle).owner.(*membership)
 	}
-	if m == nil || m.group == nil || c.iov_count > 1 {
+	values, err := listAt[extent]("collective", &c.msg_iov, c.iov_count)
+	if m == nil || m.group == nil || err != nil || len(values) > 1 {
 		return C.ssize_t(status(refusal("collective", ofi.EINVAL, "the address must be from fi_mc_addr, and each list of buffers have one entry")))
 	}
 	g, t, op := m.group, ofi.Datatype(c.datatype), ofi.AtomicOp(c.op)
 	root, context := ofi.Addr(c.root_addr), contextAt(&c.context)
 	flags := (*endpoint)(p).flagsOf(ofi.FlagTransmit, form, given) & ofi.FlagCompletion
-	var buf unsafe.Pointer
-	var n C.size_t
-	if c.iov_count > 0 {
-		buf, n = c.msg_iov.addr, c.msg_iov.count*C.size_t(t.Size())
+	var buf extent
+	if len(values) > 0 {
+		buf = values[0]
 	}
-	in, out, all := bytesAt(buf, n), bytesAt(result, n), n*m.members
-	var err error
+	if buf.count > addressSpace/16/uint64(m.members) {
+		return C.ssize_t(status(refusal("collective", ofi.EINVAL, "no buffer can have %d values for each member", buf.count)))
+	}
+	// A buffer that this member does not use may be anything, and ofi refuses an empty one that it needs.
+	at := func(address, count uint64) []byte {
+		b, _ := bufferAt("collective", address, count, t.Size())
+		if e := (*endpoint)(p); len(b) > 0 && e.domain.hasDevices() && device.Holds(uintptr(address)) {
+			err = refusal("collective", ofi.EOPNOTSUPP, "a collective takes only the host's memory")
+		}
+		return b
+	}
+	n, members := buf.count, uint64(m.members)
+	in, out := at(buf.address, n), at(uint64(result), n)
+	if err != nil {
+		return C.ssize_t(status(err))
+	}
 	switch ofi.CollectiveOp(c.coll) {
 	case ofi.CollectiveBarrier:
 		err = g.Barrier(flags, context)
@@ -102,15 +117,15 @@ func weftCollective(p unsafe.Pointer, form C.int, c *C.struct_fi_msg_collective,
 	case ofi.CollectiveAllreduce:
 		err = g.Allreduce(in, out, t, op, flags, context)
 	case ofi.CollectiveAllgather:
-		err = g.Allgather(in, bytesAt(result, all), t, flags, context)
+		err = g.Allgather(in, at(uint64(result), n*members), t, flags, context)
 	case ofi.CollectiveReduceScatter:
-		err = g.ReduceScatter(in, bytesAt(result, n/m.members), t, op, flags, context)
+		err = g.ReduceScatter(in, at(uint64(result), n/members), t, op, flags, context)
 	case ofi.CollectiveReduce:
 		err = g.Reduce(in, out, root, t, op, flags, context)
 	case ofi.CollectiveScatter:
-		err = g.Scatter(bytesAt(buf, all), out, root, t, flags, context)
+		err = g.Scatter(at(buf.address, n*members), out, root, t, flags, context)
 	case ofi.CollectiveGather:
-		err = g.Gather(in, bytesAt(result, all), root, t, flags, context)
+		err = g.Gather(in, at(uint64(result), n*members), root, t, flags, context)
 	default:
 		err = refusal("collective", ofi.ENOSYS, "there is no collective %d", c.coll)
 	}

@@ -48,6 +48,8 @@ type domain struct {
 	info   *ofi.Info
 	eq     *eventQueue // for the endpoints that are bound to none
 	work   sync.Map    // from the application's fi_deferred_work to its latest *ofi.Work
+
+	deviceRegions sync.Map // from a descriptor, as a uint64, to its *region
 }
 
 func (d *domain) close() error { return d.Close() }
@@ -59,6 +61,7 @@ func weftOpenDomain(p unsafe.Pointer, c *C.struct_fi_info, out **C.struct_fid, c
 	if d.info, err = infoOf("domain", c); err != nil {
 		return status(err)
 	}
+	d.info.Caps = tolerant(d.info)
 	if d.Domain, err = d.fabric.OpenDomain(d.info); err == nil {
 		give(out, publish(d, C.FI_CLASS_DOMAIN, context))
 	}
@@ -91,8 +94,8 @@ func (d *domain) control(command C.int, arg unsafe.Pointer) error {
 		return d.flushWork((*C.struct_fi_deferred_work)(arg))
 	case C.FI_MAP_RAW_MR:
 		raw := (*C.struct_fi_mr_map_raw)(arg)
-		if raw.key_size < keySize {
-			return refusal("mr_map_raw", ofi.EINVAL, "a key has %d bytes, not %d", keySize, raw.key_size)
+		if raw.key_size < keySize || raw.raw_key == nil || raw.key == nil {
+			return refusal("mr_map_raw", ofi.EINVAL, "a key is null, or has not %d bytes but %d", keySize, raw.key_size)
 		}
 		*raw.key = C.uint64_t(binary.LittleEndian.Uint64(bytesAt(unsafe.Pointer(raw.raw_key), keySize)))
 		return nil
@@ -113,62 +116,4 @@ func weftQueryAtomic(p unsafe.Pointer, datatype, op C.uint, flags C.uint64_t, at
 		attr.count, attr.size = C.size_t(count), C.size_t(ofi.Datatype(datatype).Size())
 	}
 	return status(err)
-}
-
-const keySize = 8
-
-type region struct {
-	handle
-	*ofi.MR
-}
-
-func (r *region) close() error { return r.Close() }
-
-//export weftRegister
-func weftRegister(p unsafe.Pointer, iov *C.struct_iovec, attr *C.struct_fi_mr_attr, flags C.uint64_t, out **C.struct_fid) C.int {
-	const op = "mr_reg"
-	d := self[*domain](p)
-	switch other := flags &^ (C.FI_RMA_EVENT | C.FI_HMEM_HOST_ALLOC); {
-	case other != 0:
-		return status(refusal(op, ofi.EBADFLAGS, "the flags %#x are not supported", other))
-	case attr.offset != 0:
-		return status(refusal(op, ofi.EINVAL, "the offset is reserved, and must be 0"))
-	case !d.fabric.old() && attr.auth_key_size != 0:
-		return status(refusal(op, ofi.EINVAL, "a region has the key of its domain, and none of its own"))
-	}
-	parts, err := vector(op, nil, iov, attr.iov_count, 1)
-	if err != nil {
-		return status(err)
-	}
-	mr, err := d.RegisterAttr(ofi.MRAttr{IOV: parts, Access: ofi.Flags(attr.access), Key: uint64(attr.requested_key)})
-	if err == nil {
-		fid := publish(&region{MR: mr}, C.FI_CLASS_MR, C.uintptr_t(contextAt(&attr.context)))
-		(*C.struct_fid_mr)(unsafe.Pointer(fid)).key = C.uint64_t(mr.Key())
-		give(out, fid)
-	}
-	return status(err)
-}
-
-func (r *region) bind(other object, flags ofi.Flags) error {
-	switch o := other.(type) {
-	case *counter:
-		return r.BindCounter(o.Counter, flags)
-	case *endpoint: // it serves every endpoint of its domain already
-		return nil
-	}
-	return r.handle.bind(other, flags)
-}
-
-func (r *region) control(command C.int, arg unsafe.Pointer) error {
-	switch command {
-	case C.FI_ENABLE, C.FI_REFRESH: // it is live from the start, and pins no pages
-		return nil
-	case C.FI_GET_RAW_MR:
-		raw := (*C.struct_fi_mr_raw_attr)(arg)
-		if raw.base_addr != nil {
-			*raw.base_addr = C.uint64_t(r.Base())
-		}
-		return putSized("mr_raw_attr", binary.LittleEndian.AppendUint64(nil, r.Key()), unsafe.Pointer(raw.raw_key), raw.key_size)
-	}
-	return r.handle.control(command, arg)
 }

@@ -7,10 +7,13 @@ import "C"
 
 import (
 	"errors"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/weft/weft/internal/param"
 	"github.com/weft/weft/ofi"
 )
 
@@ -35,7 +38,7 @@ var subjects sync.Map
 
 func (d *domain) publishEndpoint(inner *ofi.Endpoint, info *ofi.Info, class C.size_t, context C.uintptr_t) *endpoint {
 	e := &endpoint{Endpoint: inner, domain: d, info: info}
-	publish(e, class, context)
+	(*C.struct_object)(unsafe.Pointer(publish(e, class, context))).finds_devices = C.bool(d.findsDevices())
 	return e
 }
 
@@ -50,6 +53,7 @@ func weftOpenEndpoint(p unsafe.Pointer, c *C.struct_fi_info, out **C.struct_fid,
 	if pep, err := lookUp[*passive](op, c.handle); err == nil {
 		info.SrcAddr = pep.handOver()
 	}
+	d.widen(info)
 	inner, err := d.OpenEndpoint(info)
 	if err != nil {
 		return status(err)
@@ -63,6 +67,9 @@ func weftOpenEndpoint(p unsafe.Pointer, c *C.struct_fi_info, out **C.struct_fid,
 	give(out, e.fid)
 	return 0
 }
+
+// widen adds to an endpoint's capabilities. NVSHMEM asks for FI_HMEM for its domain alone.
+func (d *domain) widen(info *ofi.Info) { info.Caps = tolerant(info) | d.info.Caps&ofi.CapHMEM }
 
 func (e *endpoint) close() error {
 	switch n := e.aliases.Load(); {
@@ -86,7 +93,7 @@ func (e *endpoint) bind(other object, flags ofi.Flags) error {
 	case *completionQueue:
 		return e.BindCQ(o.CQ, flags)
 	case *counter:
-		return e.BindCounter(o.Counter, flags)
+		return e.BindCounter(o.Counter, flags&^(ofi.FlagMsg|ofi.FlagRMA|ofi.FlagTagged|ofi.FlagAtomic))
 	case *eventQueue:
 		e.hasEQ = true
 		return e.BindEQ(o.EQ)
@@ -122,11 +129,14 @@ func (e *endpoint) control(command C.int, arg unsafe.Pointer) error {
 		return e.handle.control(command, arg)
 	}
 	direction := flags & directions
+	flags = relevant(direction, flags) | direction
 	switch {
 	case direction == 0 || direction == directions:
 		return refusal("control", ofi.EINVAL, "the flags must have either FI_TRANSMIT or FI_RECV")
 	case command == C.FI_GETOPSFLAG:
 		*(*ofi.Flags)(arg) = e.usualFlags(direction)
+	case command == C.FI_ALIAS && (*C.struct_fi_alias)(arg).fid == nil:
+		return refusal("alias", ofi.EINVAL, "the place for the alias is null")
 	case command == C.FI_ALIAS:
 		alias := e.domain.publishEndpoint(e.Endpoint, e.info, e.fid.fclass, C.uintptr_t(contextAt(&e.fid.context)))
 		alias.original, alias.hasEQ = e, true
@@ -171,8 +181,10 @@ func weftCancel(p unsafe.Pointer, context C.uint64_t) C.ssize_t {
 
 // The options that came after libfabric 1.17.
 const (
-	optionMaxMsg, optionMaxRMA, optionMaxAtomic = 12, 14, 15
-	optionInjectMsg, optionInjectAtomic         = 16, 19
+	optionCUDAPermitted, optionSharedMemoryPermitted = 10, 11
+	optionFirewalled                                 = 20
+	optionMaxMsg, optionMaxRMA, optionMaxAtomic      = 12, 14, 15
+	optionInjectMsg, optionInjectAtomic              = 16, 19
 )
 
 func (e *endpoint) option(name C.int) (value int64, ok bool) {
@@ -190,6 +202,13 @@ func (e *endpoint) option(name C.int) (value int64, ok bool) {
 
 //export weftGetOption
 func weftGetOption(p unsafe.Pointer, level, name C.int, to unsafe.Pointer, size *C.size_t) C.int {
+	if level == C.FI_OPT_ENDPOINT && name == optionFirewalled {
+		var behind [C.sizeof_int]byte
+		if param.Firewalled.Get() {
+			behind[0] = 1
+		}
+		return status(putSized("getopt", behind[:], to, size))
+	}
 	value, ok := int64(ofi.MaxConnData), name == C.FI_OPT_CM_DATA_SIZE
 	if e, active := self[object](p).(*endpoint); active && !ok {
 		value, ok = e.option(name)
@@ -205,6 +224,9 @@ func weftSetOption(p unsafe.Pointer, level, name C.int, from unsafe.Pointer, siz
 	const op = "setopt"
 	var limit int64
 	e, ok := self[object](p).(*endpoint)
+	if ok && level == C.FI_OPT_ENDPOINT && (name == optionCUDAPermitted || name == optionSharedMemoryPermitted) {
+		return status(e.permit(name, bytesAt(from, size)))
+	}
 	if ok {
 		limit, ok = e.option(name)
 	}
@@ -219,6 +241,21 @@ func weftSetOption(p unsafe.Pointer, level, name C.int, from unsafe.Pointer, siz
 		return status(refusal(op, ofi.EINVAL, "option %d is at most %d", name, limit))
 	}
 	return 0
+}
+
+// permit sets an option by which a program may forbid a way of moving bytes.
+func (e *endpoint) permit(name C.int, value []byte) error {
+	const op = "setopt"
+	switch {
+	case len(value) != 1:
+		return refusal(op, ofi.EINVAL, "option %d is a bool", name)
+	case value[0] != 0:
+	case name == optionCUDAPermitted && e.domain.hasDevices():
+		return refusal(op, ofi.EOPNOTSUPP, "Weft calls CUDA to move device memory, so FI_OPT_CUDA_API_PERMITTED cannot be false")
+	case name == optionSharedMemoryPermitted && slices.Contains(strings.Split(e.info.Fabric.ProvName, ","), "shm"):
+		return refusal(op, ofi.EOPNOTSUPP, "an open endpoint keeps shm: leave it out of %s", param.PluginProvider.Name())
+	}
+	return nil
 }
 
 type scalable struct {
@@ -254,6 +291,7 @@ func weftOpenScalable(p unsafe.Pointer, c *C.struct_fi_info, out **C.struct_fid,
 	if s.info, err = infoOf("scalable_ep", c); err != nil {
 		return status(err)
 	}
+	s.domain.widen(s.info)
 	if s.ScalableEndpoint, err = s.domain.OpenScalableEndpoint(s.info); err == nil {
 		give(out, publish(s, C.FI_CLASS_SEP, context))
 	}

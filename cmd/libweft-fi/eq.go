@@ -6,6 +6,7 @@ package main
 import "C"
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -43,6 +44,10 @@ func weftOpenEQ(p unsafe.Pointer, attr *C.struct_fi_eq_attr, out **C.struct_fid,
 
 //export weftWriteEQ
 func weftWriteEQ(p unsafe.Pointer, kind C.uint32_t, buf unsafe.Pointer, size C.size_t) C.ssize_t {
+	const longestEvent = 1 << 20
+	if size > longestEvent {
+		return C.ssize_t(status(refusal("eq_write", ofi.EMSGSIZE, "an event has at most %d bytes", longestEvent)))
+	}
 	if err := self[*eventQueue](p).Write(ofi.Event{Kind: ofi.EventKind(kind), Data: slices.Clone(bytesAt(buf, size))}); err != nil {
 		return C.ssize_t(status(err))
 	}
@@ -121,7 +126,7 @@ func (eq *eventQueue) read(kind *C.uint32_t, buf []byte, keep bool) C.ssize_t {
 			if pep, ok := subject.owner.(*passive); ok {
 				info = newInfo(event.Info)
 				info.handle = pep.requestFor(event.Info).fid
-				info.fabric_attr.prov_name = C.CString("weft")
+				info.fabric_attr.prov_name = C.CString(cmp.Or(currentAlias().name, "weft"))
 				info.fabric_attr.prov_version = C.uint32_t(C.WEFT_VERSION)
 				info.fabric_attr.api_version = eq.fabric.version()
 			}

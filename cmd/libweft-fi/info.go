@@ -8,10 +8,13 @@ import "C"
 import (
 	"cmp"
 	"fmt"
+	"math"
+	"net/netip"
 	"slices"
 	"sync"
 	"unsafe"
 
+	"github.com/weft/weft/hmem"
 	"github.com/weft/weft/internal/cshared"
 	"github.com/weft/weft/internal/param"
 	"github.com/weft/weft/ofi"
@@ -19,14 +22,24 @@ import (
 
 // What libfabric's installed headers lack, in one version or all.
 const (
-	formatSockaddrIP = 17        // FI_SOCKADDR_IP
-	version15        = 1<<16 | 5 // which changed mr_mode and err_data
+	formatSockaddrIP = 17         // FI_SOCKADDR_IP
+	version15        = 1<<16 | 5  // which changed mr_mode and err_data
+	version110       = 1<<16 | 10 // which added device memory
+	version20        = 2 << 16
+	longestKey       = 1 << 16
 	maxErrData       = 1024
 )
 
 // paths names the providers of package ofi that stand behind this one.
 var paths = sync.OnceValues(func() (string, error) {
-	infos, err := ofi.GetInfo("", "", 0, &ofi.Info{Fabric: ofi.FabricAttr{ProvName: param.PluginProvider.Get()}})
+	usual := "shm,verbs,tcp"
+	if param.Rails.Get() != "" {
+		usual = "shm,ofi_mrail,tcp"
+	}
+	if a := currentAlias(); a.name != "" {
+		logger().Info("Weft answers in place of a provider of libfabric's", param.ProviderKey, "weft", "alias", a.name)
+	}
+	infos, err := ofi.GetInfo("", "", 0, &ofi.Info{Fabric: ofi.FabricAttr{ProvName: cmp.Or(param.PluginProvider.Get(), usual)}})
 	if err != nil {
 		logger().Warn("the provider weft cannot work", "why", err)
 		return "", &ofi.Error{Op: "getinfo", Code: ofi.ENODATA, Err: err}
@@ -45,7 +58,16 @@ func weftGetInfo(version C.uint32_t, node, service *C.char, flags C.uint64_t, hi
 	if version < version15 && asked.Domain.MRMode == 0 {
 		asked.Domain.MRMode = ofi.MRScalable
 	}
-	infos, err := ofi.GetInfo(C.GoString(node), C.GoString(service), ofi.Flags(flags)&(ofi.FlagSource|ofi.FlagNumericHost), asked)
+	if version >= version20 && hints != nil && hints.domain_attr != nil && C.weft_later_domain_attr(hints.domain_attr).max_group_id != 0 {
+		return status(refusal("getinfo", ofi.ENODATA, "peer groups (max_group_id) are not supported"))
+	}
+	// MPICH chooses among the answers to no hints. Trying the device starts its driver, which
+	// only a program that has loaded it should pay for.
+	if hints == nil && bool(C.weft_cuda_is_loaded()) && hmem.Check() == nil {
+		asked.Caps, asked.Domain.MRMode = ofi.CapHMEM|unaskedCaps, ofi.MRHMEM
+	}
+	as := currentAlias()
+	infos, err := as.getInfo(C.GoString(node), C.GoString(service), ofi.Flags(flags)&(ofi.FlagSource|ofi.FlagNumericHost), asked, hints != nil)
 	if err != nil {
 		return status(err)
 	}
@@ -53,9 +75,21 @@ func weftGetInfo(version C.uint32_t, node, service *C.char, flags C.uint64_t, hi
 	if len(infos) == 0 {
 		return status(refusal("getinfo", ofi.ENODATA, "only a part of %s meets the hints: name it in %s", asked.Fabric.ProvName, param.PluginProvider.Name()))
 	}
+	// Programs spread their ranks over the entries, or count them as adapters.
+	if slices.ContainsFunc(infos, func(i *ofi.Info) bool { return !onLoopback(i) }) {
+		infos = slices.DeleteFunc(infos, onLoopback)
+	}
 	for _, i := range infos {
+		if i.Caps&ofi.CapHMEM != 0 {
+			i.Domain.MRMode |= asked.Domain.MRMode & ofi.MRHMEM
+		}
 		c := newInfo(i)
+		if as.layered {
+			c.fabric_attr.prov_name = C.CString(as.core)
+		}
 		if hints != nil {
+			c.caps |= hints.caps & narrowCaps
+			c.rx_attr.caps |= hints.caps & narrowCaps
 			c.handle = hints.handle
 			if hints.domain_attr != nil {
 				c.domain_attr.domain = hints.domain_attr.domain
@@ -68,6 +102,11 @@ func weftGetInfo(version C.uint32_t, node, service *C.char, flags C.uint64_t, hi
 		out = &c.next
 	}
 	return 0
+}
+
+func onLoopback(i *ofi.Info) bool {
+	at, _ := netip.ParseAddrPort(i.SrcAddr)
+	return at.Addr().IsLoopback()
 }
 
 // infoOf reads an fi_info, any part of which may be missing.
@@ -83,7 +122,19 @@ func infoOf(op string, c *C.struct_fi_info) (i *ofi.Info, err error) {
 	if ep, d := c.ep_attr, c.domain_attr; ep != nil && ep.auth_key_size != 0 && ep.auth_key == nil || d != nil && d.auth_key_size != 0 && d.auth_key == nil {
 		return i, refusal(op, ofi.EINVAL, "auth_key_size is set and auth_key is null; keys in the address vector (FI_AV_AUTH_KEY) are not supported")
 	}
+	if ep, d := c.ep_attr, c.domain_attr; ep != nil && ep.auth_key_size > longestKey || d != nil && d.auth_key_size > longestKey {
+		return i, refusal(op, ofi.EINVAL, "an auth_key has at most %d bytes", longestKey)
+	}
 	toGo.info(c, i)
+	i.Caps, i.Rx.Caps = broaden(i.Caps), broaden(i.Rx.Caps)
+	i.Tx.Caps &^= narrowCaps
+	i.Tx.OpFlags, i.Rx.OpFlags = relevant(ofi.FlagTransmit, i.Tx.OpFlags), relevant(ofi.FlagRecv, i.Rx.OpFlags)
+	for _, size := range []*int64{&i.EP.MaxMsgSize, &i.EP.MaxOrderRAWSize, &i.EP.MaxOrderWARSize, &i.EP.MaxOrderWAWSize} {
+		if *size < 0 { // SIZE_MAX
+			*size = math.MaxInt64
+		}
+	}
+	i.Rx.MarksLast = true // Mercury takes every entry of such a buffer for a message
 	if i.Caps&ofi.CapMulticast != 0 || i.EP.Protocol == ofi.ProtoUDP {
 		i.Fabric.ProvName = "udp"
 	}

@@ -24,8 +24,10 @@ import (
 	"time"
 	"unsafe"
 
+	_ "github.com/weft/weft/hmem/cuda"
 	"github.com/weft/weft/internal/param"
 	"github.com/weft/weft/ofi"
+	_ "github.com/weft/weft/provider/verbs"
 )
 
 func main() {}
@@ -108,6 +110,9 @@ func weftBind(p unsafe.Pointer, fid *C.struct_fid, flags C.uint64_t) C.int {
 
 //export weftControl
 func weftControl(p unsafe.Pointer, command C.int, arg unsafe.Pointer) C.int {
+	if arg == nil && command != C.FI_ENABLE && command != C.FI_FLUSH_WORK && command != C.FI_REFRESH {
+		return status(refusal("control", ofi.EINVAL, "command %d has a null argument", command))
+	}
 	return status(self[object](p).control(command, arg))
 }
 
@@ -142,13 +147,6 @@ func within(timeout C.int) (context.Context, context.CancelFunc) {
 		return context.Background(), func() {}
 	}
 	return context.WithTimeout(context.Background(), time.Duration(timeout)*time.Millisecond)
-}
-
-func bytesAt(p unsafe.Pointer, size C.size_t) []byte {
-	if p == nil {
-		return nil
-	}
-	return unsafe.Slice((*byte)(p), size)
 }
 
 // A context is any value that fits a pointer, and the memory for a result holds

@@ -2,6 +2,7 @@
 // of libfabric 1.17 and of 2.x, and links to neither.
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stdlib.h>
 
@@ -17,7 +18,7 @@
 
 #include "../../internal/cshared/cshared.h"
 
-enum { WEFT_VERSION = FI_VERSION(0, 1) };
+enum { WEFT_VERSION = FI_VERSION(0, 1), WEFT_ALIAS_VERSION = FI_VERSION(9999, 1) };
 
 #pragma GCC visibility push(hidden)
 
@@ -40,6 +41,7 @@ struct object {
 	} as;
 	void *self;     // pinned while the object is open
 	bool own_flags; // it is an endpoint whose usual flags are not those of package ofi
+	bool finds_devices; // it is an endpoint to which a buffer with no descriptor may be a device's
 };
 
 struct object *weft_new_object(size_t fclass, uintptr_t context);
@@ -56,6 +58,26 @@ struct fid_nic *weft_new_nic(void);
 
 // Later headers put this field in a union, where Go cannot name it.
 enum fi_progress *weft_data_progress(struct fi_domain_attr *attr);
+
+// What follows tclass in libfabric 2.6.
+struct later_domain_attr { size_t max_ep_auth_key; uint32_t max_group_id; uint64_t max_cntr_value, max_err_cntr_value; };
+struct later_domain_attr *weft_later_domain_attr(struct fi_domain_attr *attr);
+
+// With FI_MR_DMABUF, which came in libfabric 1.20, mr_iov points to these.
+struct dmabuf { int fd; uint64_t offset; size_t len; uintptr_t base_addr; };
+
+bool weft_cuda_is_loaded(void);
+
+// An alias is a name of libfabric's that the plug-in answers to.
+struct alias {
+	const char *name;
+	const char *core; // its first part
+	bool layered;     // it ends in ofi_rxm
+};
+struct fi_provider;
+void weft_take_alias(struct fi_provider *provider);
+const struct alias *weft_alias(void); // NULL if there is none
+bool weft_alias_fits(const struct fi_info *hints);
 
 // The forms of the calls that transfer, as bits.
 enum {
@@ -78,5 +100,14 @@ bool weft_is_chosen(const struct fi_info *hints);
 
 // ENTRY defines a function of libfabric's tables as one call into Go.
 #define ENTRY(type, name, call, ...) static type name(__VA_ARGS__) { return GO(call); }
+
+// Go's runtime dies if it finds a pointer into the first page on a stack, and so does a null
+// pointer that it follows. USABLE is false for both, and for the top of the address space.
+#define USABLE(p) ((uintptr_t)(p) >= 4096 && (uintptr_t)(p) < -(uintptr_t)4096)
+#define OPTIONAL(p) (USABLE(p) ? (void *)(p) : NULL)
+#define ROOM(p, len) (USABLE(p) || !(len))
+
+// IF makes a call if its arguments meet a condition, and otherwise logs that and fails.
+#define IF(condition, call) ((condition) ? (call) : weftBadArgument((char *)__func__, (char *)#condition))
 
 #define SELF(fid) (((struct object *)(fid))->self)

@@ -78,14 +78,17 @@ func TestEveryCallIsTranslated(t *testing.T) {
 	calls := filepath.Join(t.TempDir(), "calls")
 	output(t, command(t, "gcc", "-o", calls, "testdata/calls.c", "-lfabric"))
 	t.Setenv("GOGC", "1") // the collector must find nothing wrong with C's values
-	onBothVersions(t, func(t *testing.T) {
-		for _, name := range strings.Fields(output(t, command(t, calls))) {
-			t.Run(name, func(t *testing.T) {
-				t.Parallel()
-				output(t, command(t, calls, name))
-			})
-		}
-	})
+	onBothVersions(t, func(t *testing.T) { runCases(t, calls) })
+}
+
+// runCases runs each case of a program that is built on rig.h, in a process of its own.
+func runCases(t *testing.T, program string) {
+	for _, name := range strings.Fields(output(t, command(t, program))) {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			output(t, command(t, program, name))
+		})
+	}
 }
 
 func TestInfoListsTheProviderAndTheLogSaysWhyNot(t *testing.T) {

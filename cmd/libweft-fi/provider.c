@@ -1,6 +1,7 @@
 //go:build plugin
 
 // The provider's entry point, and the structures that libfabric itself frees.
+#include <dlfcn.h>
 #include <stdio.h>
 
 #include "_cgo_export.h"
@@ -12,7 +13,7 @@
 
 static int getinfo(uint32_t version, const char *node, const char *service, uint64_t flags, const struct fi_info *hints, struct fi_info **info)
 {
-	if (flags & CORE_ONLY || !weft_is_chosen(hints))
+	if (flags & CORE_ONLY || !weft_is_chosen(hints) || !weft_alias_fits(hints))
 		return -FI_ENODATA;
 	return GO(weftGetInfo(version, (char *)node, (char *)service, flags, (struct fi_info *)hints, info));
 }
@@ -30,8 +31,11 @@ static struct fi_provider *describe(void)
 	// libfabric passes over a provider that is older than the caller, who may be as new as
 	// the library. A library that was loaded privately cannot be asked, and accepts a newer one.
 	provider.fi_version = fi_version ? fi_version() : FI_VERSION(2, 999);
-	if (fi_param_define)
-		fi_param_define(&provider, "provider", FI_PARAM_STRING, "Weft's own providers to use, between commas (default: shm,tcp)");
+	weft_take_alias(&provider);
+	if (fi_param_define && !weft_alias()) {
+		fi_param_define(&provider, "provider", FI_PARAM_STRING, "Weft's own providers to use, between commas (default: shm,verbs,tcp)");
+		fi_param_define(&provider, "alias", FI_PARAM_STRING, "The name to answer to in place of weft: tcp, tcp;ofi_rxm or verbs");
+	}
 	return &provider;
 }
 
@@ -59,11 +63,20 @@ struct fi_info *weft_new_info(void)
 	NEW(info->domain_attr);
 	NEW(info->fabric_attr);
 
-	// What follows tclass in 2.6.
-	struct later { size_t max_ep_auth_key; uint32_t max_group_id; uint64_t max_cntr_value, max_err_cntr_value; };
-	struct later *later = (void *)((char *)info->domain_attr + offsetof(struct fi_domain_attr, tclass) + sizeof(size_t));
+	struct later_domain_attr *later = weft_later_domain_attr(info->domain_attr);
 	later->max_cntr_value = later->max_err_cntr_value = UINT64_MAX;
 	return info;
+}
+
+struct later_domain_attr *weft_later_domain_attr(struct fi_domain_attr *attr)
+{
+	return (void *)((char *)attr + offsetof(struct fi_domain_attr, tclass) + sizeof(size_t));
+}
+
+bool weft_cuda_is_loaded(void)
+{
+	void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+	return library && !dlclose(library);
 }
 
 enum fi_progress *weft_data_progress(struct fi_domain_attr *attr) { return &attr->data_progress; }
@@ -113,9 +126,9 @@ static int nic_tostr(const struct fid *fid, char *buf, size_t len)
 	const struct fi_link_attr *l = nic->link_attr;
 	size_t used = strnlen(buf, len);
 	snprintf(buf + used, len - used,
-		 "    nic:\n        fi_device_attr:\n            name: %s\n            device_id: %s\n            vendor_id: %s\n            driver: %s\n"
+		 "    nic:\n        fi_device_attr:\n            name: %s\n            device_id: %s\n            vendor_id: %s\n            driver: %s\n            firmware: %s\n"
 		 "        fi_link_attr:\n            address: %s\n            mtu: %zu\n            speed: %zu\n            state: %s\n            network_type: %s\n",
-		 shown(d->name), shown(d->device_id), shown(d->vendor_id), shown(d->driver),
+		 shown(d->name), shown(d->device_id), shown(d->vendor_id), shown(d->driver), shown(d->firmware),
 		 shown(l->address), l->mtu, l->speed, l->state == FI_LINK_UP ? "FI_LINK_UP" : "FI_LINK_DOWN", shown(l->network_type));
 	return 0;
 }

@@ -5,17 +5,26 @@
 #include "_cgo_export.h"
 
 #define CALL(name, body, ...) static ssize_t name(struct fid_ep *ep, __VA_ARGS__) { return GO(body); }
-#define OWN_FLAGS(ep) (((struct object *)(ep))->own_flags)
 #define ONE(buf, len) (&(struct iovec){(void *)(buf), len})
 
-#define MESSAGE(form, direction, iov, count, addr, tag, ignore, data, context, flags) \
-	weftMessage(SELF(ep), form, direction, &(struct fi_msg_tagged){iov, NULL, count, addr, tag, ignore, context, data}, flags)
+// An inject has no descriptor. Every other call has a parameter of this name, which hides this one.
+static void *const desc;
+
+// GENERAL says that a call on one buffer needs its full description all the same.
+#define GENERAL(ep) (desc || ((struct object *)(ep))->own_flags || ((struct object *)(ep))->finds_devices)
+
+// DESCS is the list of descriptors, of a call that takes a list or one.
+#define DESCS(desc) _Generic((desc), void **: (desc), default: (void *[]){(void *)(desc)})
+#define WHOLE(call) IF(USABLE(m), call)
+
+#define MESSAGE(form, direction, iov, descs, count, addr, tag, ignore, data, context, flags) \
+	weftMessage(SELF(ep), form, direction, &(struct fi_msg_tagged){iov, DESCS(descs), count, addr, tag, ignore, context, data}, flags)
 #define SEND(form, tag, data, context) \
-	(OWN_FLAGS(ep) && !((form) & WEFT_INJECT) ? MESSAGE((form) | WEFT_USUAL, FI_SEND, ONE(buf, len), 1, peer, tag, 0, data, context, 0) \
-						  : weftSend(SELF(ep), form, (void *)buf, len, peer, tag, data, (uintptr_t)(context)))
+	(GENERAL(ep) ? MESSAGE((form) | WEFT_USUAL, FI_SEND, ONE(buf, len), desc, 1, peer, tag, 0, data, context, 0) \
+		     : weftSend(SELF(ep), form, (uintptr_t)buf, len, peer, tag, data, (uintptr_t)(context)))
 #define RECV(form, tag, ignore) \
-	(OWN_FLAGS(ep) ? MESSAGE((form) | WEFT_USUAL, FI_RECV, ONE(buf, len), 1, peer, tag, ignore, 0, context, 0) \
-		       : weftRecv(SELF(ep), form, buf, len, peer, tag, ignore, (uintptr_t)context))
+	(GENERAL(ep) ? MESSAGE((form) | WEFT_USUAL, FI_RECV, ONE(buf, len), desc, 1, peer, tag, ignore, 0, context, 0) \
+		     : weftRecv(SELF(ep), form, (uintptr_t)buf, len, peer, tag, ignore, (uintptr_t)context))
 
 #define IN void *buf, size_t len, void *desc
 #define OUT const void *buf, size_t len, void *desc
@@ -24,11 +33,11 @@
 #define PEER fi_addr_t peer
 
 CALL(msg_recv, RECV(0, 0, 0), IN, PEER, void *context)
-CALL(msg_recvv, MESSAGE(WEFT_USUAL, FI_RECV, iov, count, peer, 0, 0, 0, context, 0), LIST, PEER, void *context)
-CALL(msg_recvmsg, MESSAGE(0, FI_RECV, m->msg_iov, m->iov_count, m->addr, 0, 0, 0, m->context, flags), const struct fi_msg *m, uint64_t flags)
+CALL(msg_recvv, MESSAGE(WEFT_USUAL, FI_RECV, iov, desc, count, peer, 0, 0, 0, context, 0), LIST, PEER, void *context)
+CALL(msg_recvmsg, WHOLE(MESSAGE(0, FI_RECV, m->msg_iov, m->desc, m->iov_count, m->addr, 0, 0, 0, m->context, flags)), const struct fi_msg *m, uint64_t flags)
 CALL(msg_send, SEND(0, 0, 0, context), OUT, PEER, void *context)
-CALL(msg_sendv, MESSAGE(WEFT_USUAL, FI_SEND, iov, count, peer, 0, 0, 0, context, 0), LIST, PEER, void *context)
-CALL(msg_sendmsg, MESSAGE(0, FI_SEND, m->msg_iov, m->iov_count, m->addr, 0, 0, m->data, m->context, flags), const struct fi_msg *m, uint64_t flags)
+CALL(msg_sendv, MESSAGE(WEFT_USUAL, FI_SEND, iov, desc, count, peer, 0, 0, 0, context, 0), LIST, PEER, void *context)
+CALL(msg_sendmsg, WHOLE(MESSAGE(0, FI_SEND, m->msg_iov, m->desc, m->iov_count, m->addr, 0, 0, m->data, m->context, flags)), const struct fi_msg *m, uint64_t flags)
 CALL(msg_inject, SEND(WEFT_INJECT, 0, 0, NULL), COPIED, PEER)
 CALL(msg_senddata, SEND(WEFT_DATA, 0, data, context), OUT, uint64_t data, PEER, void *context)
 CALL(msg_injectdata, SEND(WEFT_INJECT | WEFT_DATA, 0, data, NULL), COPIED, uint64_t data, PEER)
@@ -40,11 +49,11 @@ struct fi_ops_msg weft_msg_ops = {
 #define TAG uint64_t tag
 
 CALL(tag_recv, RECV(WEFT_TAGGED, tag, ignore), IN, PEER, TAG, uint64_t ignore, void *context)
-CALL(tag_recvv, MESSAGE(WEFT_TAGGED | WEFT_USUAL, FI_RECV, iov, count, peer, tag, ignore, 0, context, 0), LIST, PEER, TAG, uint64_t ignore, void *context)
-CALL(tag_recvmsg, weftMessage(SELF(ep), WEFT_TAGGED, FI_RECV, (struct fi_msg_tagged *)m, flags), const struct fi_msg_tagged *m, uint64_t flags)
+CALL(tag_recvv, MESSAGE(WEFT_TAGGED | WEFT_USUAL, FI_RECV, iov, desc, count, peer, tag, ignore, 0, context, 0), LIST, PEER, TAG, uint64_t ignore, void *context)
+CALL(tag_recvmsg, WHOLE(weftMessage(SELF(ep), WEFT_TAGGED, FI_RECV, (struct fi_msg_tagged *)m, flags)), const struct fi_msg_tagged *m, uint64_t flags)
 CALL(tag_send, SEND(WEFT_TAGGED, tag, 0, context), OUT, PEER, TAG, void *context)
-CALL(tag_sendv, MESSAGE(WEFT_TAGGED | WEFT_USUAL, FI_SEND, iov, count, peer, tag, 0, 0, context, 0), LIST, PEER, TAG, void *context)
-CALL(tag_sendmsg, weftMessage(SELF(ep), WEFT_TAGGED, FI_SEND, (struct fi_msg_tagged *)m, flags), const struct fi_msg_tagged *m, uint64_t flags)
+CALL(tag_sendv, MESSAGE(WEFT_TAGGED | WEFT_USUAL, FI_SEND, iov, desc, count, peer, tag, 0, 0, context, 0), LIST, PEER, TAG, void *context)
+CALL(tag_sendmsg, WHOLE(weftMessage(SELF(ep), WEFT_TAGGED, FI_SEND, (struct fi_msg_tagged *)m, flags)), const struct fi_msg_tagged *m, uint64_t flags)
 CALL(tag_inject, SEND(WEFT_TAGGED | WEFT_INJECT, tag, 0, NULL), COPIED, PEER, TAG)
 CALL(tag_senddata, SEND(WEFT_TAGGED | WEFT_DATA, tag, data, context), OUT, uint64_t data, PEER, TAG, void *context)
 CALL(tag_injectdata, SEND(WEFT_TAGGED | WEFT_INJECT | WEFT_DATA, tag, data, NULL), COPIED, uint64_t data, PEER, TAG)
@@ -55,16 +64,16 @@ struct fi_ops_tagged weft_tagged_ops = {
 
 // A call that names one remote address reaches as far from it as the local buffers do.
 #define REMOTE fi_addr_t peer, uint64_t addr, uint64_t key
-#define TOTAL(list, count, field) ({ size_t n = 0; for (size_t i = 0; (list) && i < (count); i++) n += (list)[i].field; n; })
+#define TOTAL(list, count, field) ({ size_t n = 0; for (size_t i = 0; USABLE(list) && (count) <= USHRT_MAX && i < (count); i++) n += (list)[i].field; n; })
 #define ACCESS(form, kind, iov, count, len, data, context) \
-	weftAccess(SELF(ep), form, kind, &(struct fi_msg_rma){iov, NULL, count, peer, &(struct fi_rma_iov){addr, len, key}, 1, context, data}, 0)
+	weftAccess(SELF(ep), form, kind, &(struct fi_msg_rma){iov, DESCS(desc), count, peer, &(struct fi_rma_iov){addr, len, key}, 1, context, data}, 0)
 
 CALL(rma_read, ACCESS(WEFT_USUAL, FI_READ, ONE(buf, len), 1, len, 0, context), IN, REMOTE, void *context)
 CALL(rma_readv, ACCESS(WEFT_USUAL, FI_READ, iov, count, TOTAL(iov, count, iov_len), 0, context), LIST, REMOTE, void *context)
-CALL(rma_readmsg, weftAccess(SELF(ep), 0, FI_READ, (struct fi_msg_rma *)m, flags), const struct fi_msg_rma *m, uint64_t flags)
+CALL(rma_readmsg, WHOLE(weftAccess(SELF(ep), 0, FI_READ, (struct fi_msg_rma *)m, flags)), const struct fi_msg_rma *m, uint64_t flags)
 CALL(rma_write, ACCESS(WEFT_USUAL, FI_WRITE, ONE(buf, len), 1, len, 0, context), OUT, REMOTE, void *context)
 CALL(rma_writev, ACCESS(WEFT_USUAL, FI_WRITE, iov, count, TOTAL(iov, count, iov_len), 0, context), LIST, REMOTE, void *context)
-CALL(rma_writemsg, weftAccess(SELF(ep), 0, FI_WRITE, (struct fi_msg_rma *)m, flags), const struct fi_msg_rma *m, uint64_t flags)
+CALL(rma_writemsg, WHOLE(weftAccess(SELF(ep), 0, FI_WRITE, (struct fi_msg_rma *)m, flags)), const struct fi_msg_rma *m, uint64_t flags)
 CALL(rma_inject, ACCESS(WEFT_INJECT, FI_WRITE, ONE(buf, len), 1, len, 0, NULL), COPIED, REMOTE)
 CALL(rma_writedata, ACCESS(WEFT_USUAL | WEFT_DATA, FI_WRITE, ONE(buf, len), 1, len, data, context), OUT, uint64_t data, REMOTE, void *context)
 CALL(rma_injectdata, ACCESS(WEFT_INJECT | WEFT_DATA, FI_WRITE, ONE(buf, len), 1, len, data, NULL), COPIED, uint64_t data, REMOTE)
@@ -74,10 +83,10 @@ struct fi_ops_rma weft_rma_ops = {
 };
 
 #define VALUES(buf) (&(struct fi_ioc){(void *)(buf), count})
-#define FETCH(list, count) (&(struct fi_msg_fetch){list, NULL, count})
-#define COMPARE(list, count) (&(struct fi_msg_compare){list, NULL, count})
+#define FETCH(list, count) (&(struct fi_msg_fetch){list, DESCS(result_desc), count})
+#define COMPARE(list, count) (&(struct fi_msg_compare){list, DESCS(compare_desc), count})
 #define ATOMIC(form, iov, entries, values, fetch, compare, context) \
-	weftAtomic(SELF(ep), form, &(struct fi_msg_atomic){iov, NULL, entries, peer, &(struct fi_rma_ioc){addr, values, key}, 1, type, op, context, 0}, fetch, compare, 0)
+	weftAtomic(SELF(ep), form, &(struct fi_msg_atomic){iov, DESCS(desc), entries, peer, &(struct fi_rma_ioc){addr, values, key}, 1, type, op, context, 0}, fetch, compare, 0)
 
 #define OPERANDS const void *buf, size_t count, void *desc
 #define OPERAND_LIST const struct fi_ioc *iov, void **desc, size_t entries
@@ -85,7 +94,7 @@ struct fi_ops_rma weft_rma_ops = {
 #define RESULT_LIST struct fi_ioc *results, void **result_desc, size_t result_entries
 #define COMPARE_LIST const struct fi_ioc *compares, void **compare_desc, size_t compare_entries
 #define ACTION REMOTE, enum fi_datatype type, enum fi_op op
-#define DESCRIBED(fetch, compare) weftAtomic(SELF(ep), 0, (struct fi_msg_atomic *)m, fetch, compare, flags)
+#define DESCRIBED(fetch, compare) WHOLE(weftAtomic(SELF(ep), 0, (struct fi_msg_atomic *)m, fetch, compare, flags))
 
 CALL(atomic_write, ATOMIC(WEFT_USUAL, VALUES(buf), 1, count, NULL, NULL, context), OPERANDS, ACTION, void *context)
 CALL(atomic_writev, ATOMIC(WEFT_USUAL, iov, entries, TOTAL(iov, entries, count), NULL, NULL, context), OPERAND_LIST, ACTION, void *context)
@@ -107,7 +116,7 @@ CALL(atomic_comparemsg, DESCRIBED(FETCH(results, result_entries), COMPARE(compar
 	{ \
 		struct fi_atomic_attr attr; \
 		int status = GO(weftQueryAtomic(SELF(ep), type, op, flags, &attr)); \
-		if (!status && count) \
+		if (!status && USABLE(count)) \
 			*count = attr.count; \
 		return status; \
 	}
@@ -121,8 +130,8 @@ struct fi_ops_atomic weft_atomic_ops = {
 };
 
 #define COLLECTIVE(coll, result, root, op) \
-	weftCollective(SELF(ep), WEFT_USUAL, &(struct fi_msg_collective){VALUES(buf), NULL, 1, group, root, coll, type, op, context}, result, flags)
-#define BARRIER(form, flags) weftCollective(SELF(ep), form, &(struct fi_msg_collective){.coll_addr = group, .coll = FI_BARRIER, .context = context}, NULL, flags)
+	weftCollective(SELF(ep), WEFT_USUAL, &(struct fi_msg_collective){VALUES(buf), NULL, 1, group, root, coll, type, op, context}, (uintptr_t)(result), flags)
+#define BARRIER(form, flags) weftCollective(SELF(ep), form, &(struct fi_msg_collective){.coll_addr = group, .coll = FI_BARRIER, .context = context}, 0, flags)
 
 #define GROUP fi_addr_t group
 #define ROOTED fi_addr_t group, fi_addr_t root
@@ -139,7 +148,8 @@ CALL(reduce_scatter, COLLECTIVE(FI_REDUCE_SCATTER, result, 0, op), OPERANDS, RES
 CALL(reduce, COLLECTIVE(FI_REDUCE, result, root, op), OPERANDS, RESULTS, ROOTED, TYPE, enum fi_op op, ENDING)
 CALL(scatter, COLLECTIVE(FI_SCATTER, result, root, 0), OPERANDS, RESULTS, ROOTED, TYPE, ENDING)
 CALL(gather, COLLECTIVE(FI_GATHER, result, root, 0), OPERANDS, RESULTS, ROOTED, TYPE, ENDING)
-CALL(collective_msg, result_entries > 1 ? -FI_EINVAL : weftCollective(SELF(ep), 0, (struct fi_msg_collective *)m, result_entries ? results->addr : NULL, flags),
+CALL(collective_msg, IF(USABLE(m) && result_entries <= 1 && ROOM(results, result_entries),
+			weftCollective(SELF(ep), 0, (struct fi_msg_collective *)m, result_entries ? (uintptr_t)results->addr : 0, flags)),
      const struct fi_msg_collective *m, RESULT_LIST, uint64_t flags)
 
 struct fi_ops_collective weft_collective_ops = {

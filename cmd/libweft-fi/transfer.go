@@ -14,8 +14,12 @@ import (
 )
 
 //export weftSend
-func weftSend(p unsafe.Pointer, form C.int, buf unsafe.Pointer, size C.size_t, dest, tag, data, context C.uint64_t) C.ssize_t {
-	return C.ssize_t(status((*endpoint)(p).send(form, bytesAt(buf, size), ofi.Addr(dest), uint64(tag), uint64(data), uint64(context))))
+func weftSend(p unsafe.Pointer, form C.int, address, size, dest, tag, data, context C.uint64_t) C.ssize_t {
+	buf, err := bufferAt("send", uint64(address), uint64(size), 1)
+	if err != nil {
+		return C.ssize_t(status(err))
+	}
+	return C.ssize_t(status((*endpoint)(p).send(form, buf, ofi.Addr(dest), uint64(tag), uint64(data), uint64(context))))
 }
 
 func (e *endpoint) send(form C.int, buf []byte, dest ofi.Addr, tag, data, context uint64) error {
@@ -39,12 +43,16 @@ func (e *endpoint) send(form C.int, buf []byte, dest ofi.Addr, tag, data, contex
 }
 
 //export weftRecv
-func weftRecv(p unsafe.Pointer, form C.int, buf unsafe.Pointer, size C.size_t, src, tag, ignore, context C.uint64_t) C.ssize_t {
+func weftRecv(p unsafe.Pointer, form C.int, address, size, src, tag, ignore, context C.uint64_t) C.ssize_t {
+	buf, err := bufferAt("recv", uint64(address), uint64(size), 1)
+	if err != nil {
+		return C.ssize_t(status(err))
+	}
 	e := (*endpoint)(p)
 	if form&C.WEFT_TAGGED != 0 {
-		return C.ssize_t(status(e.TRecv(bytesAt(buf, size), ofi.Addr(src), uint64(tag), uint64(ignore), uint64(context))))
+		return C.ssize_t(status(e.TRecv(buf, ofi.Addr(src), uint64(tag), uint64(ignore), uint64(context))))
 	}
-	return C.ssize_t(status(e.Recv(bytesAt(buf, size), ofi.Addr(src), uint64(context))))
+	return C.ssize_t(status(e.Recv(buf, ofi.Addr(src), uint64(context))))
 }
 
 // room holds the short lists of one call, so that it leaves no garbage.
@@ -55,35 +63,10 @@ type room struct {
 
 var rooms = sync.Pool{New: func() any { return new(room) }}
 
-// longList is far above ofi's limit, and keeps a wild count from being allocated.
-const longList = 1 << 16
-
-// vector appends the buffers of a list of iovecs or, with the size of a value, of fi_iocs.
-func vector[T C.struct_iovec | C.struct_fi_ioc](op string, parts [][]byte, list *T, count C.size_t, unit int) ([][]byte, error) {
-	if count > longList || list == nil && count > 0 {
-		return nil, refusal(op, ofi.EINVAL, "a list of %d entries is null, or too long", count)
-	}
-	for _, v := range unsafe.Slice((*C.struct_iovec)(unsafe.Pointer(list)), count) {
-		parts = append(parts, bytesAt(v.iov_base, v.iov_len*C.size_t(unit)))
-	}
-	return parts, nil
-}
-
-// ranges is vector for the peer's memory.
-func ranges[T C.struct_fi_rma_iov | C.struct_fi_rma_ioc](op string, parts []ofi.RMAIOV, list *T, count C.size_t, unit int) ([]ofi.RMAIOV, error) {
-	if count > longList || list == nil && count > 0 {
-		return nil, refusal(op, ofi.EINVAL, "a list of %d remote ranges is null, or too long", count)
-	}
-	for _, v := range unsafe.Slice((*C.struct_fi_rma_iov)(unsafe.Pointer(list)), count) {
-		parts = append(parts, ofi.RMAIOV{Addr: uint64(v.addr), Len: int(v.len) * unit, Key: uint64(v.key)})
-	}
-	return parts, nil
-}
-
 // flagsOf returns all the flags of a call in one direction.
 func (e *endpoint) flagsOf(direction ofi.Flags, form C.int, given C.uint64_t) ofi.Flags {
-	flags := ofi.Flags(given)
-	if form&C.WEFT_USUAL != 0 {
+	flags := relevant(direction, ofi.Flags(given))
+	if form&(C.WEFT_USUAL|C.WEFT_INJECT) == C.WEFT_USUAL {
 		flags |= e.usualFlags(direction)
 	}
 	if form&C.WEFT_DATA != 0 {
@@ -92,9 +75,12 @@ func (e *endpoint) flagsOf(direction ofi.Flags, form C.int, given C.uint64_t) of
 	return flags
 }
 
-func messageOf(c *C.struct_fi_msg_tagged, r *room) (m ofi.Msg, err error) {
+func (d *domain) messageOf(c *C.struct_fi_msg_tagged, r *room) (m ofi.Msg, err error) {
 	m = ofi.Msg{Addr: ofi.Addr(c.addr), Tag: uint64(c.tag), Ignore: uint64(c.ignore), Data: uint64(c.data), Context: contextAt(&c.context)}
-	m.IOV, err = vector("msg", r.buffers[:0], c.msg_iov, c.iov_count, 1)
+	m.IOV, err = vector("msg", r.buffers[:0], &c.msg_iov, c.iov_count, 1)
+	if err == nil {
+		m.Devices, err = d.devicesOf("msg", m.IOV, &c.desc)
+	}
 	return m, err
 }
 
@@ -104,12 +90,17 @@ func weftMessage(p unsafe.Pointer, form C.int, direction C.uint64_t, c *C.struct
 	defer rooms.Put(r)
 	e := (*endpoint)(p)
 	flags := e.flagsOf(ofi.Flags(direction), form, given)
-	m, err := messageOf(c, r)
+	m, err := e.domain.messageOf(c, r)
 	if err == nil {
 		m.Trigger, err = triggerOf(flags, &c.context)
 	}
+	if err == nil && form&C.WEFT_INJECT != 0 {
+		err = e.domain.toHost("inject", m.IOV, &c.desc)
+	}
 	switch tagged := form&C.WEFT_TAGGED != 0; {
 	case err != nil:
+	case form&C.WEFT_INJECT != 0:
+		err = e.send(form&^C.WEFT_USUAL, m.IOV[0], m.Addr, m.Tag, m.Data, 0)
 	case direction == C.FI_SEND && tagged:
 		err = e.TSendMsg(&m, flags)
 	case direction == C.FI_SEND:
@@ -122,10 +113,14 @@ func weftMessage(p unsafe.Pointer, form C.int, direction C.uint64_t, c *C.struct
 	return C.ssize_t(status(err))
 }
 
-func accessOf(c *C.struct_fi_msg_rma, r *room) (m ofi.RMAMsg, err error) {
+func (d *domain) accessOf(c *C.struct_fi_msg_rma, r *room) (m ofi.RMAMsg, err error) {
 	m = ofi.RMAMsg{Addr: ofi.Addr(c.addr), Data: uint64(c.data), Context: contextAt(&c.context)}
-	if m.IOV, err = vector("rma", r.buffers[:0], c.msg_iov, c.iov_count, 1); err == nil {
-		m.Remote, err = ranges("rma", r.remote[:0], c.rma_iov, c.rma_iov_count, 1)
+	m.IOV, err = vector("rma", r.buffers[:0], &c.msg_iov, c.iov_count, 1)
+	if err == nil {
+		m.Remote, err = ranges("rma", r.remote[:0], &c.rma_iov, c.rma_iov_count, 1)
+	}
+	if err == nil {
+		m.Devices, err = d.devicesOf("rma", m.IOV, &c.desc)
 	}
 	return m, err
 }
@@ -136,14 +131,17 @@ func weftAccess(p unsafe.Pointer, form C.int, kind C.uint64_t, c *C.struct_fi_ms
 	defer rooms.Put(r)
 	e := (*endpoint)(p)
 	flags := e.flagsOf(ofi.FlagTransmit, form, given)
-	m, err := accessOf(c, r)
+	m, err := e.domain.accessOf(c, r)
 	if err == nil {
 		m.Trigger, err = triggerOf(flags, &c.context)
+	}
+	if err == nil && form&C.WEFT_INJECT != 0 && m.Devices != nil {
+		err = e.domain.toHost("inject_write", m.IOV, &c.desc)
 	}
 	switch {
 	case err != nil:
 	case kind == C.FI_READ:
-		err = e.ReadMsg(&m, flags&^ofi.FlagInject)
+		err = e.ReadMsg(&m, flags&^(ofi.FlagInject|ofi.FlagRemoteCQData))
 	case form == C.WEFT_INJECT:
 		err = e.InjectWrite(m.IOV[0], m.Addr, m.Remote[0].Addr, m.Remote[0].Key)
 	case form == C.WEFT_INJECT|C.WEFT_DATA:
@@ -154,7 +152,7 @@ func weftAccess(p unsafe.Pointer, form C.int, kind C.uint64_t, c *C.struct_fi_ms
 	return C.ssize_t(status(err))
 }
 
-func atomicOf(c *C.struct_fi_msg_atomic, fetch *C.struct_fi_msg_fetch, compare *C.struct_fi_msg_compare, r *room) (m ofi.AtomicMsg, err error) {
+func (d *domain) atomicOf(c *C.struct_fi_msg_atomic, fetch *C.struct_fi_msg_fetch, compare *C.struct_fi_msg_compare, r *room) (m ofi.AtomicMsg, err error) {
 	const op = "atomic"
 	m = ofi.AtomicMsg{
 		Op: ofi.AtomicOp(c.op), Datatype: ofi.Datatype(c.datatype), Addr: ofi.Addr(c.addr), Data: uint64(c.data), Context: contextAt(&c.context),
@@ -162,16 +160,20 @@ func atomicOf(c *C.struct_fi_msg_atomic, fetch *C.struct_fi_msg_fetch, compare *
 	var errs [4]error
 	unit := m.Datatype.Size()
 	if m.Op != ofi.AtomicRead {
-		m.IOV, errs[0] = vector(op, r.buffers[:0], c.msg_iov, c.iov_count, unit)
+		m.IOV, errs[0] = vector(op, r.buffers[:0], &c.msg_iov, c.iov_count, unit)
 	}
 	if fetch != nil {
-		m.Result, errs[1] = vector(op, r.results[:0], fetch.msg_iov, fetch.iov_count, unit)
+		m.Result, errs[1] = vector(op, r.results[:0], &fetch.msg_iov, fetch.iov_count, unit)
 	}
 	if compare != nil {
-		m.Compare, errs[2] = vector(op, r.compares[:0], compare.msg_iov, compare.iov_count, unit)
+		m.Compare, errs[2] = vector(op, r.compares[:0], &compare.msg_iov, compare.iov_count, unit)
 	}
-	m.Remote, errs[3] = ranges(op, r.remote[:0], c.rma_iov, c.rma_iov_count, unit)
-	return m, cmp.Or(errs[:]...)
+	m.Remote, errs[3] = ranges(op, r.remote[:0], &c.rma_iov, c.rma_iov_count, unit)
+	err = cmp.Or(errs[:]...)
+	if err == nil && d.hasDevices() {
+		err = d.placeAtomic(&m, c, fetch, compare)
+	}
+	return m, err
 }
 
 //export weftAtomic
@@ -180,7 +182,7 @@ func weftAtomic(p unsafe.Pointer, form C.int, c *C.struct_fi_msg_atomic, fetch *
 	defer rooms.Put(r)
 	e := (*endpoint)(p)
 	flags := e.flagsOf(ofi.FlagTransmit, form, given)
-	m, err := atomicOf(c, fetch, compare, r)
+	m, err := e.domain.atomicOf(c, fetch, compare, r)
 	if err == nil {
 		m.Trigger, err = triggerOf(flags, &c.context)
 	}
@@ -190,21 +192,10 @@ func weftAtomic(p unsafe.Pointer, form C.int, c *C.struct_fi_msg_atomic, fetch *
 		err = e.CompareAtomicMsg(&m, flags)
 	case fetch != nil:
 		err = e.FetchAtomicMsg(&m, flags)
-	case form == C.WEFT_INJECT && int(m.Datatype) < len(injectors) && len(m.IOV) == 1:
-		err = injectors[m.Datatype](e.Endpoint, m.Op, m.IOV[0], m.Addr, m.Remote[0])
-	default: // which refuses what cannot be injected
+	case form == C.WEFT_INJECT:
+		err = e.InjectAtomicMsg(&m)
+	default:
 		err = e.AtomicMsg(&m, flags)
 	}
 	return C.ssize_t(status(err))
-}
-
-var injectors = [...]func(*ofi.Endpoint, ofi.AtomicOp, []byte, ofi.Addr, ofi.RMAIOV) error{
-	ofi.Int8: injectAs[int8], ofi.Uint8: injectAs[uint8], ofi.Int16: injectAs[int16], ofi.Uint16: injectAs[uint16],
-	ofi.Int32: injectAs[int32], ofi.Uint32: injectAs[uint32], ofi.Int64: injectAs[int64], ofi.Uint64: injectAs[uint64],
-	ofi.Float32: injectAs[float32], ofi.Float64: injectAs[float64], ofi.Complex64: injectAs[complex64], ofi.Complex128: injectAs[complex128],
-}
-
-func injectAs[T ofi.Number](ep *ofi.Endpoint, op ofi.AtomicOp, operands []byte, dest ofi.Addr, at ofi.RMAIOV) error {
-	values := unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(operands))), len(operands)/ofi.DatatypeOf[T]().Size())
-	return ofi.InjectAtomic(ep, op, values, dest, at.Addr, at.Key)
 }

@@ -29,7 +29,10 @@ func triggerOf(flags ofi.Flags, context *unsafe.Pointer) (t ofi.Trigger, err err
 	if flags&ofi.FlagTrigger == 0 {
 		return t, nil
 	}
-	c := (*C.struct_fi_triggered_context)(*context)
+	var c *C.struct_fi_triggered_context
+	if fits(contextAt(context), C.sizeof_struct_fi_triggered_context) {
+		c = (*C.struct_fi_triggered_context)(*context)
+	}
 	if c == nil || c.event_type != C.FI_TRIGGER_THRESHOLD {
 		return t, refusal("trigger", ofi.EINVAL, "the context must be an fi_triggered_context with a threshold")
 	}
@@ -48,7 +51,7 @@ func (d *domain) queueWork(c *C.struct_fi_deferred_work) error {
 	var errs [3]error
 	w.Trigger.Counter, errs[0] = counterOf(op, c.triggering_cntr)
 	w.Completion, errs[1] = counterOf(op, c.completion_cntr)
-	errs[2] = describe(w, *(*unsafe.Pointer)(unsafe.Pointer(&c.op)))
+	errs[2] = d.describe(w, *(*unsafe.Pointer)(unsafe.Pointer(&c.op)))
 	if err := cmp.Or(errs[:]...); err != nil {
 		return err
 	}
@@ -59,36 +62,36 @@ func (d *domain) queueWork(c *C.struct_fi_deferred_work) error {
 }
 
 // describe reads the structure that w.Op calls for.
-func describe(w *ofi.Work, p unsafe.Pointer) (err error) {
+func (d *domain) describe(w *ofi.Work, p unsafe.Pointer) (err error) {
 	const op = "queue_work"
 	var flags C.uint64_t
 	r := new(room)
 	switch w.Op {
 	case ofi.WorkRecv, ofi.WorkSend:
 		c := (*C.struct_fi_op_msg)(p)
-		tagged := C.struct_fi_msg_tagged{msg_iov: c.msg.msg_iov, iov_count: c.msg.iov_count, addr: c.msg.addr, data: c.msg.data}
+		tagged := C.struct_fi_msg_tagged{msg_iov: c.msg.msg_iov, desc: c.msg.desc, iov_count: c.msg.iov_count, addr: c.msg.addr, data: c.msg.data}
 		flags = c.flags
-		w.Msg, err = messageOf(&tagged, r)
+		w.Msg, err = d.messageOf(&tagged, r)
 	case ofi.WorkTRecv, ofi.WorkTSend:
 		c := (*C.struct_fi_op_tagged)(p)
 		flags = c.flags
-		w.Msg, err = messageOf(&c.msg, r)
+		w.Msg, err = d.messageOf(&c.msg, r)
 	case ofi.WorkRead, ofi.WorkWrite:
 		c := (*C.struct_fi_op_rma)(p)
 		flags = c.flags
-		w.RMA, err = accessOf(&c.msg, r)
+		w.RMA, err = d.accessOf(&c.msg, r)
 	case ofi.WorkAtomic:
 		c := (*C.struct_fi_op_atomic)(p)
 		flags = c.flags
-		w.Atomic, err = atomicOf(&c.msg, nil, nil, r)
+		w.Atomic, err = d.atomicOf(&c.msg, nil, nil, r)
 	case ofi.WorkFetchAtomic:
 		c := (*C.struct_fi_op_fetch_atomic)(p)
 		flags = c.flags
-		w.Atomic, err = atomicOf(&c.msg, &c.fetch, nil, r)
+		w.Atomic, err = d.atomicOf(&c.msg, &c.fetch, nil, r)
 	case ofi.WorkCompareAtomic:
 		c := (*C.struct_fi_op_compare_atomic)(p)
 		flags = c.flags
-		w.Atomic, err = atomicOf(&c.msg, &c.fetch, &c.compare, r)
+		w.Atomic, err = d.atomicOf(&c.msg, &c.fetch, &c.compare, r)
 	case ofi.WorkCounterSet, ofi.WorkCounterAdd:
 		c := (*C.struct_fi_op_cntr)(p)
 		w.Value = uint64(c.value)

@@ -69,7 +69,7 @@ const (
 	Complex128
 )
 
-// The floats of 16 bits, which collectives reduce. To atomic operations they are unknown, and have no size.
+// The floats of 16 bits.
 const (
 	Float16 Type = 16 + iota
 	BFloat16
@@ -80,7 +80,7 @@ var typeNames = [...]string{
 	"FI_FLOAT", "FI_DOUBLE", "FI_FLOAT_COMPLEX", "FI_DOUBLE_COMPLEX", Float16: "FI_FLOAT16", BFloat16: "FI_BFLOAT16",
 }
 
-var sizes = [256]uint8{1, 1, 2, 2, 4, 4, 8, 8, 4, 8, 8, 16}
+var sizes = [256]uint8{1, 1, 2, 2, 4, 4, 8, 8, 4, 8, 8, 16, Float16: 2, BFloat16: 2}
 
 // String returns libfabric's name for the datatype.
 func (t Type) String() string {
@@ -99,7 +99,7 @@ func (t Type) Align() int { return max(1, min(t.Size(), 8)) }
 
 // LockFree reports whether Apply uses the CPU's atomics alone. If not, it takes
 // a lock of this process, and so must not run on another process's memory.
-func (t Type) LockFree() bool { return t < Complex128 }
+func (t Type) LockFree() bool { return t != Complex128 }
 
 // Sets of operations, a bit for each.
 const (
@@ -110,7 +110,7 @@ const (
 
 var defined = [256]uint32{
 	integerOps, integerOps, integerOps, integerOps, integerOps, integerOps, integerOps, integerOps,
-	floatOps, floatOps, complexOps, complexOps,
+	floatOps, floatOps, complexOps, complexOps, Float16: floatOps, BFloat16: floatOps,
 }
 
 // Valid reports whether op is defined on t: bitwise operations need an integer,

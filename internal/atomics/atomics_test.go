@@ -143,6 +143,9 @@ func TestEveryOperationFollowsTheManual(t *testing.T) {
 
 func TestUnknownDatatypesAreInvalid(t *testing.T) {
 	for typ := Complex128 + 1; typ != 0; typ++ {
+		if typ == Float16 || typ == BFloat16 {
+			continue
+		}
 		if Valid(Write, typ) || typ.Size() != 0 || typ.Align() != 1 {
 			t.Fatalf("%v is taken for a datatype", typ)
 		}

@@ -39,6 +39,10 @@ func combine(op Op, t Type, old, arg, cmp uint64) uint64 {
 		return onInteger[int32](op, old, arg, cmp)
 	case Int64:
 		return onInteger[int64](op, old, arg, cmp)
+	case Float16:
+		return onHalf(op, Float16Value, Float16Bits, old, arg, cmp)
+	case BFloat16:
+		return onHalf(op, BFloat16Value, BFloat16Bits, old, arg, cmp)
 	case Float32:
 		return uint64(math.Float32bits(onOrdered(op, toFloat32(old), toFloat32(arg), toFloat32(cmp))))
 	case Float64:

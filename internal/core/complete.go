@@ -146,7 +146,10 @@ func (r *receiver) Complete(op *engine.Op) {
 	}
 	to, sender := r.reporter(op.Peer), dgram.Sender{Number: NoAddr}
 	if e := to.context.endpoint; op.Peer != nil && to.context.cfg.Sources && e.numbers.av != nil {
-		sender = dgram.Sender{Number: e.source(op.Peer), Name: op.Peer.Name}
+		sender.Number = e.source(op.Peer)
+		if sender.Number == NoAddr && !e.hasNumber(op.Peer) {
+			sender.Name = op.Peer.Name
+		}
 	} else if e.datagrams != nil {
 		sender = e.datagrams.Sender()
 	}
@@ -187,8 +190,14 @@ func (r *receiver) report(op *engine.Op, source Addr, name string) {
 		f.Flags |= FlagRemoteCQData
 	}
 	note, entered := op.Note, r.ring != nil
+	if c.cfg.MarksLast && isPart(op) && f.Err == nil && (source != NoAddr || !c.cfg.Strangers) {
+		if whole := op.Releases(); whole != nil {
+			f.Flags, note = f.Flags|FlagMultiRecv, note|noteAsked
+			whole.Note |= noteSilent
+		}
+	}
 	if op.Flags&engine.Multi != 0 { // the release of a buffer is always told, and is no message
-		f.Completion, note = Completion{Context: op.Context, Flags: FlagMultiRecv, Source: NoAddr}, noteAsked|noteUncounted
+		f.Completion, note = Completion{Context: op.Context, Flags: FlagMultiRecv, Source: NoAddr}, note&noteSilent|noteAsked|noteUncounted
 	} else if f.Err == nil && source == NoAddr && name != "" && c.cfg.Strangers {
 		f.Err, f.Peer = ErrUnknownSender, name
 	}

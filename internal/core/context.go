@@ -65,6 +65,7 @@ type ContextConfig struct {
 	Sources   bool // a completion names its sender
 	Strangers bool // a message from outside the address vector is reported as a failure
 	Contexts  bool // an Addr may name a context of a scalable endpoint
+	MarksLast bool // a buffer for many messages is released in the completion of its last, if it can be
 
 	Budget int64  // zero means the parameter
 	Rights Rights // the most that peers may do here, whatever a region grants
@@ -144,6 +145,9 @@ func (c *Context) Bind(b Bindings) error {
 	c.rx.receives, c.rx.remote = b.Receives, accessCounters{b.RemoteReads, b.RemoteWrites}
 	if b.SharedTransmit != nil {
 		c.tx.load = b.SharedTransmit
+	}
+	if c.state == enabled && c.endpoint.engine != nil && c.rx.remote != (accessCounters{}) {
+		c.endpoint.engine.ReportAccesses()
 	}
 	c.chooseFastPaths()
 	return nil

@@ -49,6 +49,14 @@ func (o *owner) Dial(p *engine.Peer, again error) {
 	if e.peers.carried == p {
 		return
 	}
+	if table := e.numbers.av; table != nil && table.Firewalled(p.Name) {
+		err := ErrFirewalled
+		if claimed {
+			err = errUnanswered
+		}
+		go e.shard.Post(func() { e.dialled(p, d, arrival{}, err) })
+		return
+	}
 	go func() {
 		var a arrival
 		err := d.backOff(attempt, again, e.peerTimeout())

@@ -18,6 +18,7 @@ var (
 	ErrConnected     = errors.New("the endpoint has been used for a connection already")
 	ErrAborted       = errors.New("the connection could not be polled")
 	ErrNoMessage     = errors.New("no such message has arrived")
+	ErrFirewalled    = errors.New("the peer is behind a firewall, and has no connection to this endpoint")
 	ErrUnknownSender = errors.New("the message arrived, but its sender is not in the address vector")
 )
 

@@ -73,7 +73,8 @@ func (e *Endpoint) Forget(addrs ...Addr) {
 	clear(e.numbers.further)
 }
 
-// source returns p's number in the address vector, or NoAddr.
+// source returns what completions call p: its number in the address vector, or the ID that the
+// application gave it there, or NoAddr.
 func (e *Endpoint) source(p *engine.Peer) Addr {
 	table := e.numbers.av
 	if table == nil {
@@ -85,9 +86,15 @@ func (e *Endpoint) source(p *engine.Peer) Addr {
 		for i := 0; i < len(peer.aliases) && peer.number == NoAddr; i++ {
 			peer.number = table.Number(peer.aliases[i])
 		}
+		peer.source = table.Source(peer.number)
 		e.settleClaim(peer.claims, p.Context)
 	}
-	return peer.number
+	return peer.source
+}
+
+// hasNumber reports whether p is in the address vector.
+func (e *Endpoint) hasNumber(p *engine.Peer) bool {
+	return e.source(p) != NoAddr || e.numbers.av != nil && e.adopt(p).number != NoAddr
 }
 
 // depart forgets peers that have no connection, no number and no message waiting,
@@ -112,7 +119,7 @@ func (e *Endpoint) depart(p *engine.Peer) {
 // release forgets p if it can, and returns false if only its messages prevent that.
 func (e *Endpoint) release(p *engine.Peer) bool {
 	const anyTag = 1<<64 - 1
-	if p.Path() != "" || p.Dialling() || e.source(p) != NoAddr {
+	if p.Path() != "" || p.Dialling() || e.hasNumber(p) {
 		return true
 	}
 	for _, space := range [...]wire.Space{wire.Tagged, wire.Untagged, wire.Collective} {

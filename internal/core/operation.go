@@ -87,11 +87,20 @@ type AtomicPart struct {
 	Type            atomics.Type
 	Fetch           bool
 	Compare, Result []byte
-	Results         [][]byte // in place of Result
+	Results         [][]byte    // in place of Result
+	Into            *mem.Buffer // in place of either, for memory of another kind
 }
 
 // ResultLen returns the room for the old values.
-func (a *AtomicPart) ResultLen() int64 { return int64(len(a.Result)) + VectorLen(a.Results) }
+func (a *AtomicPart) ResultLen() int64 {
+	if a.Into != nil {
+		return a.Into.Len()
+	}
+	return int64(len(a.Result)) + VectorLen(a.Results)
+}
+
+// indirect reports whether the old values must be copied to their place once they have come.
+func (a *AtomicPart) indirect() bool { return len(a.Results) > 0 || a.Into != nil }
 
 // VectorLen returns the bytes in all the parts.
 func VectorLen(parts [][]byte) (n int64) {

@@ -33,6 +33,7 @@ type Peer struct {
 	claims   string   // the address that it states and is not known by, if it has a claim
 	instance link.ID  // the last one that it was connected to
 	number   Addr
+	source   Addr   // as Endpoint.source
 	version  uint32 // of the address vector, when number was found
 }
 

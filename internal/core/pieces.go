@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/weft/weft/internal/engine"
+	"github.com/weft/weft/internal/mem"
 )
 
 // The engine's Op has one remote range, so an access to several is several Ops.
@@ -16,9 +17,9 @@ func (c *Context) startPieces(o *Operation, p *engine.Peer, flags engine.Flags, 
 		ranges = []Range{{Addr: o.Address, Len: int(left), Key: o.Key}}
 	}
 	j := &joint{sink: &c.tx, left: len(ranges), work: w}
-	if len(o.Atomic.Results) > 0 {
+	if o.Atomic.indirect() {
 		j.results, j.into = make([]byte, left), append([][]byte(nil), o.Atomic.Results...)
-		o.Atomic.Result = j.results
+		o.Atomic.Result, j.device = j.results, o.Atomic.Into
 	}
 	parts, whole := cursor{rest: o.Vector}, c.endpoint.posts
 	var off int64
@@ -85,9 +86,10 @@ type joint struct {
 	sink    engine.Sink
 	left    int
 	err     error
-	bearer  *engine.Op // of the remote CQ data, which waits for the others
-	results []byte     // of an atomic, in one run
-	into    [][]byte   // where they belong
+	bearer  *engine.Op  // of the remote CQ data, which waits for the others
+	results []byte      // of an atomic, in one run
+	into    [][]byte    // where they belong
+	device  *mem.Buffer // or there
 	work    *deferred
 }
 
@@ -107,6 +109,9 @@ func (j *joint) Complete(op *engine.Op) {
 	if j.left > 0 {
 		op.Free()
 		return
+	}
+	if j.err == nil && j.device != nil {
+		j.err = j.device.Store(j.results, 0)
 	}
 	op.Err = j.err
 	if j.err == nil {

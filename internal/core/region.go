@@ -23,13 +23,14 @@ const (
 // ErrKeyInUse says that another region has the key that was asked for.
 var ErrKeyInUse = engine.ErrKeyInUse
 
-// RegionConfig describes a Region. Its memory is Parts, or Device, or File, or else
-// Size new bytes that peers on this host can map.
+// RegionConfig describes a Region. Its memory is Parts, or Device, or Devices, or File,
+// or else Size new bytes that peers on this host can map.
 type RegionConfig struct {
-	Parts  [][]byte
-	Device *hmem.Span
-	File   *mem.FileSpan
-	Size   int
+	Parts   [][]byte
+	Device  *hmem.Span
+	Devices []hmem.Span
+	File    *mem.FileSpan
+	Size    int
 
 	// Rights may be none. The region then takes no key, so that many may ask for the same.
 	Rights Rights
@@ -37,6 +38,10 @@ type RegionConfig struct {
 	Keyed  bool // the key is Key, and not random
 	// ByAddress has peers name bytes by their virtual address, and not by their offset.
 	ByAddress bool
+	// Base is otherwise the offset of the first byte.
+	Base uint64
+	// Atomics lets peers use atomics on a device.
+	Atomics bool
 	// Brief says that it will soon be closed, so that no peer is given a lease on it.
 	Brief bool
 }
@@ -58,12 +63,14 @@ type Region struct {
 
 // Register opens memory to peers.
 func (d *Domain) Register(cfg RegionConfig) (*Region, error) {
-	inner := &engine.Region{Key: cfg.Key, Rights: cfg.Rights, Parts: cfg.Parts, Brief: cfg.Brief}
+	inner := &engine.Region{Key: cfg.Key, Rights: cfg.Rights, Parts: cfg.Parts, Brief: cfg.Brief, Base: cfg.Base, Atomics: cfg.Atomics}
 	var address uintptr
 	switch {
 	case cfg.Device != nil:
 		cfg.Device.Prepare() // a peer may ask for a list
 		inner.Device, address = cfg.Device.Memory, cfg.Device.Address()
+	case cfg.Devices != nil:
+		inner.Device, address = chained(cfg.Devices), cfg.Devices[0].Address()
 	case cfg.File != nil:
 		inner.Device = cfg.File.Memory
 	case cfg.Parts == nil:
@@ -90,6 +97,17 @@ func (d *Domain) Register(cfg RegionConfig) (*Region, error) {
 		r.bytes = inner.Parts[0]
 	}
 	return r, nil
+}
+
+// chained returns views of several spans as one.
+func chained(spans []hmem.Span) func() mem.Memory {
+	return func() mem.Memory {
+		parts := make([]mem.Buffer, len(spans))
+		for i, span := range spans {
+			parts[i].Indirect = span.Memory()
+		}
+		return mem.NewChain(parts)
+	}
 }
 
 // add needs no lock.

@@ -136,7 +136,7 @@ func (c *Context) startTransmit(o *Operation, p *engine.Peer, w *deferred) {
 	if len(o.Ranges) > 0 {
 		o.Address, o.Key = o.Ranges[0].Addr, o.Ranges[0].Key
 	}
-	single := len(o.Ranges) <= 1 && w == nil && len(o.Atomic.Results) == 0
+	single := len(o.Ranges) <= 1 && w == nil && !o.Atomic.indirect()
 	watched := c.tx.tells(note) || w != nil || !o.Uncounted && c.tx.counter(o.Completes()) != nil
 	if single && p != nil && o.try(p, flags, watched) {
 		c.tx.report(o.Context, o.Completes(), note, p, nil)

@@ -53,3 +53,12 @@ func (op *Op) partEnded() {
 		op.complete(op.Err)
 	}
 }
+
+// Releases returns the Multi receive that ends well as soon as op, one of its messages, has
+// completed. It returns nil if there is none. It is for op's Sink.
+func (op *Op) Releases() *Op {
+	if whole := op.parent; whole != nil && whole.state == draining && whole.parts == 1 && whole.Err == nil {
+		return whole
+	}
+	return nil
+}

@@ -34,9 +34,10 @@ type Region struct {
 	Segment *mem.Segment      // which local peers map, unless accesses must be reported
 	Device  func() mem.Memory // returns a view for one access, of a device or a file
 
-	Brief  bool // it will soon be closed, so it is not worth a lease
-	Events bool // report every access to Owner.Remote
-	Note   Sink // the owner's own, such as where those reports go
+	Atomics bool // a Device takes atomics, by way of the host
+	Brief   bool // it will soon be closed, so it is not worth a lease
+	Events  bool // report every access to Owner.Remote
+	Note    Sink // the owner's own, such as where those reports go
 
 	size   int64
 	ranges mem.Ranges   // the parts of the memory that it is, unless it is all

@@ -160,7 +160,7 @@ func (s *Session) serveAtomic(op *Op, payload []byte) error {
 		op.Free()
 		return violation("its atomic on %d bytes has %d bytes of operands", n, len(payload))
 	}
-	if op.Region.Device != nil {
+	if op.Region.Device != nil && !op.Region.Atomics {
 		s.served(op, wire.Unsupported)
 		return nil
 	}
@@ -172,6 +172,10 @@ func (s *Session) serveAtomic(op *Op, payload []byte) error {
 	}
 	if op.Operation.Compares() {
 		compare = payload[n:]
+	}
+	if op.Region.Device != nil {
+		s.answer(op, result, op.applyOnDevice(operand, compare, result))
+		return nil
 	}
 	// A vectored region may split the values. Check every run before changing any.
 	for _, apply := range [...]bool{false, true} {

@@ -9,8 +9,12 @@ import (
 var (
 	Provider = define("FI_PROVIDER", text, "", "every provider",
 		"The providers to use, between commas. A leading ^ lists those to leave out.")
-	PluginProvider = define("FI_WEFT_PROVIDER", text, "shm,tcp", "shm,tcp",
+	PluginProvider = define("FI_WEFT_PROVIDER", text, "", "shm, verbs if it is usable, the rails if any are given, and tcp",
 		"The providers that the plug-in for libfabric uses, where FI_PROVIDER is libfabric's own.")
+	PluginAlias = define("FI_WEFT_ALIAS", text, "", "none",
+		"The provider of libfabric's that the plug-in takes the place and the name of: tcp, tcp;ofi_rxm, or verbs, which is verbs;ofi_rxm.")
+	Firewalled = define("FI_TCP_FIREWALL_ADDR", boolean, false, "no",
+		"The plug-in tells a program that asks (FI_OPT_FIREWALL_ADDR) that peers cannot dial this process.")
 	Iface = define("FI_TCP_IFACE", text, "", "the best one that is up",
 		"The network interface to use where no address names one.")
 	PortLow = define("FI_TCP_PORT_LOW_RANGE", port, 0, "the system chooses",

@@ -141,7 +141,6 @@ static void one_buffer_takes_many_messages(void)
 	SAME(entry.buf, "one");
 	DONE(b, 1);
 	SAME(entry.buf, "three");
-	DONE(b, 1);
 	IS(entry.flags & FI_MULTI_RECV, FI_MULTI_RECV);
 }
 
@@ -531,8 +530,7 @@ static void memory_that_faults_fails_the_access_alone(void)
 
 int main(int argc, char **argv)
 {
-#define CASE(name) {#name, name}
-	static const struct { const char *name; void (*run)(void); } cases[] = {
+	static const struct test_case cases[] = {
 		CASE(entries_are_whole_and_never_layered), CASE(every_form_of_message_arrives), CASE(each_format_fills_only_its_own_entries),
 		CASE(failures_have_their_code_and_reason), CASE(a_strangers_address_comes_with_its_message), CASE(one_buffer_takes_many_messages),
 		CASE(every_form_of_remote_access_lands), CASE(every_form_of_atomic_acts), CASE(triggers_and_deferred_work_wait_for_their_counter),
@@ -541,16 +539,5 @@ int main(int argc, char **argv)
 		CASE(every_collective_gives_its_result), CASE(an_auth_key_is_never_dropped), CASE(a_forked_child_gets_errors_and_its_parent_goes_on),
 		CASE(memory_that_faults_fails_the_access_alone),
 	};
-	for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
-		if (argc == 1) {
-			puts(cases[i].name);
-		} else if (!strcmp(argv[1], cases[i].name)) {
-			hints = fi_allocinfo();
-			hints->fabric_attr->prov_name = strdup("weft");
-			cases[i].run();
-			close_all();
-			return 0;
-		}
-	}
-	return argc > 1;
+	return run(cases, sizeof cases / sizeof *cases, argc, argv);
 }

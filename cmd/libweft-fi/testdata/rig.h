@@ -1,4 +1,4 @@
-// What the cases of calls.c share: two endpoints of one domain, in one process.
+// What the programs of cases share: two endpoints of one domain, in one process.
 #include <arpa/inet.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_atomic.h>
@@ -33,6 +33,13 @@ static struct fid_domain *domain;
 static struct fid_av *av;
 static struct fid_eq *eq;
 static struct end { struct fid_ep *ep; struct fid_cq *cq; struct fid_cntr *counter; fi_addr_t addr; } a, b;
+
+// What came after the headers of libfabric 1.17.
+#define FIREWALL_ADDR (1ULL << 42)
+#define MR_DMABUF (1ULL << 40)
+enum { OPT_CUDA_API_PERMITTED = 10, OPT_SHARED_MEMORY_PERMITTED, OPT_INJECT_RMA_SIZE = 18, OPT_FIREWALL_ADDR = 20, EFIREWALLADDR = 271, FLOAT16 = 16, BFLOAT16 };
+
+static uint32_t at_most(uint32_t version) { return version < fi_version() ? version : fi_version(); }
 
 static void open_domain(enum fi_ep_type type, uint64_t caps)
 {
@@ -124,3 +131,23 @@ static fi_addr_t source;
 	failure = room[0]; \
 	IS(failure.op_context, context); IS(failure.err, code); IS(failure.err_data_size, 0); \
 } while (0)
+
+struct test_case { const char *name; void (*run)(void); };
+#define CASE(name) {#name, name}
+
+// run runs the case that is named, or lists them all.
+static int run(const struct test_case *cases, size_t count, int argc, char **argv)
+{
+	for (size_t i = 0; i < count; i++) {
+		if (argc == 1) {
+			puts(cases[i].name);
+		} else if (!strcmp(argv[1], cases[i].name)) {
+			hints = fi_allocinfo();
+			hints->fabric_attr->prov_name = strdup("weft");
+			cases[i].run();
+			close_all();
+			return 0;
+		}
+	}
+	return argc > 1;
+}

@@ -22,6 +22,7 @@ const None Addr = 1<<64 - 1
 type Table struct {
 	contextBits int
 	shared      bool
+	byID        bool // an address that was given no ID has no Source
 	version     atomic.Uint32
 
 	mu      sync.Mutex
@@ -55,17 +56,66 @@ func (t *Table) Split(addr Addr) (number Addr, context uint16) {
 }
 
 // Insert adds a use of name, and returns its number.
-func (t *Table) Insert(name string) (Addr, error) { return t.change(insert, name) }
+func (t *Table) Insert(name string) (Addr, error) { return t.InsertNoted(name, Note{}) }
+
+// Note is what this process alone knows of an address.
+type Note struct {
+	ID         Addr // with HasID, its Source
+	HasID      bool
+	Firewalled bool // it cannot be dialled
+}
+
+// InsertNoted is Insert with a Note, which replaces an earlier one unless it is empty.
+func (t *Table) InsertNoted(name string, note Note) (Addr, error) {
+	return t.change(insert, name, note)
+}
+
+// UseIDs has Source give IDs alone. It comes before any other use of the table.
+func (t *Table) UseIDs() { t.byID = true }
+
+// SetID sets the Source of an address.
+func (t *Table) SetID(addr, id Addr) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	e, err := t.entryAt(addr)
+	if err == nil {
+		e.ID, e.HasID = id, true
+		t.version.Add(1)
+	}
+	return err
+}
+
+// Source returns what completions call the address that has a number, which may be None.
+func (t *Table) Source(number Addr) Addr {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch {
+	case number < Addr(len(t.entries)) && t.entries[number].HasID:
+		return t.entries[number].ID
+	case t.byID:
+		return None
+	}
+	return number
+}
+
+// Firewalled reports whether name's Note says so.
+func (t *Table) Firewalled(name string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	number := t.find(name)
+	return number != None && t.entries[number].Firewalled
+}
 
 // Remove takes away a use of name. The last frees its number.
 func (t *Table) Remove(name string) error {
-	_, err := t.change(remove, name)
+	_, err := t.change(remove, name, Note{})
 	return err
 }
 
 type entry struct {
 	name string // empty if the number is free
 	uses int
+	Note
 }
 
 // A change is one of these, and then the address.
@@ -75,7 +125,7 @@ const (
 )
 
 // change inserts or removes name, and returns the number that it then has.
-func (t *Table) change(how, name string) (Addr, error) {
+func (t *Table) change(how, name string, note Note) (Addr, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.log == nil {
@@ -84,7 +134,11 @@ func (t *Table) change(how, name string) (Addr, error) {
 		return None, err
 	}
 	err := t.catchUp()
-	return t.find(name), err
+	number := t.find(name)
+	if number != None && note != (Note{}) {
+		t.entries[number].Note = note
+	}
+	return number, err
 }
 
 func (t *Table) catchUp() error {
@@ -111,7 +165,7 @@ func (t *Table) apply(change string) {
 		} else {
 			t.entries = append(t.entries, entry{})
 		}
-		t.entries[i], t.index[name] = entry{name, 1}, i
+		t.entries[i], t.index[name] = entry{name: name, uses: 1}, i
 	case known:
 		t.entries[i].uses--
 		if t.entries[i].uses == 0 {
@@ -139,16 +193,24 @@ func (t *Table) Number(name string) Addr {
 
 // Lookup returns the address that addr stands for.
 func (t *Table) Lookup(addr Addr) (string, error) {
-	number, _ := t.Split(addr)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if err := t.catchUp(); err != nil {
+	e, err := t.entryAt(addr)
+	if err != nil {
 		return "", err
 	}
-	if number >= Addr(len(t.entries)) || t.entries[number].name == "" {
-		return "", fault.Errorf(fault.Invalid, "the address vector has no peer %#x", uint64(addr))
+	return e.name, nil
+}
+
+func (t *Table) entryAt(addr Addr) (*entry, error) {
+	number, _ := t.Split(addr)
+	if err := t.catchUp(); err != nil {
+		return nil, err
 	}
-	return t.entries[number].name, nil
+	if number >= Addr(len(t.entries)) || t.entries[number].name == "" {
+		return nil, fault.Errorf(fault.Invalid, "the address vector has no peer %#x", uint64(addr))
+	}
+	return &t.entries[number], nil
 }
 
 // Numbers returns the numbers that are in use, in order.

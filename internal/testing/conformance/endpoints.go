@@ -145,7 +145,8 @@ func misuseIsExplained(r *rig) {
 	r.refused(ep.Enable(), ofi.ENOCQ)
 	r.ok(ep.BindCQ(e.tx, ofi.FlagRecv))
 	r.ok(ep.Enable())
-	r.refused(ep.BindCQ(e.rx, ofi.FlagRecv), ofi.EOPBADSTATE)
+	r.refused(ep.BindCQ(e.rx, ofi.FlagRecv), ofi.EINVAL)
+	r.refused(ep.BindAV(e.av), ofi.EOPBADSTATE)
 
 	self := must(e.av.Insert(ep.Name()))(r)
 	r.refused(ep.Send(nil, self+1, 0), ofi.EINVAL)
