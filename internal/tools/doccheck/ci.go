@@ -37,7 +37,7 @@ func readCI(dir string) (ciScripts, error) {
 		for line := range strings.Lines(string(text)) {
 			line = command(line)
 			ci.commands[line] = true
-			if _, pages, ok := strings.Cut(line, "/doccheck "); ok {
+			if _, pages, ok := strings.Cut(line, "/doccheck "); ok && !strings.HasPrefix(pages, "-n") {
 				ci.pages = append(ci.pages, strings.Fields(pages)...)
 			}
 		}

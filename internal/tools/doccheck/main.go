@@ -10,7 +10,8 @@
 //
 // # Blocks
 //
-// A page is one bash script, in which any failure is fatal. sandbox.go says where it runs.
+// A page is one bash script, in which any failure is fatal, in the background too. It needs Linux,
+// util-linux, iproute2, and root or user namespaces; sandbox.go says where it runs.
 // The language of a block's fence says what becomes of it:
 //
 //   - sh is run. So are the lines of console that start with "$ ", and its others are their output.
@@ -69,7 +70,7 @@ func check(named []string, dry bool) error {
 	defer os.RemoveAll(box.dir)
 
 	var errs []error
-	var ran, excused, fragments, links int
+	var ran, leftToCI, excused, fragments, links int
 	for _, p := range pages {
 		for _, l := range p.links {
 			errs = append(errs, p.at(l.line, p.follow(l.text)))
@@ -83,6 +84,7 @@ func check(named []string, dry bool) error {
 			errs = append(errs, p.at(b.line, checkFragment(b.text, imports)))
 		}
 		links, fragments, excused = links+len(p.links), fragments+len(s.fragments), excused+s.excused
+		leftToCI += s.leftToCI
 		leftToAStep := len(named) == 0 && slices.Contains(ci.pages, p.path)
 		if err == nil && len(s.steps) > 0 && !dry && !leftToAStep {
 			ran += len(s.steps)
@@ -95,6 +97,7 @@ func check(named []string, dry bool) error {
 	if ran == 0 && !dry {
 		errs = append(errs, errors.New("no block was run"))
 	}
-	fmt.Printf("%d pages: %d blocks run, %d marked as not run, %d fragments, %d links\n", len(pages), ran, excused, fragments, links)
+	fmt.Printf("%d pages: %d blocks run, %d left to scripts of .ci, %d marked as not run, %d fragments, %d links\n",
+		len(pages), ran, leftToCI, excused, fragments, links)
 	return errors.Join(errs...)
 }

@@ -16,7 +16,7 @@ type page struct {
 	links    []span
 	anchors  []string
 	mentions []span // of the weft command, in prose
-	indented []int  // the lines on which code starts without a fence
+	unfenced []int  // the lines on which code starts that is not between two plain fences
 }
 
 type block struct {
@@ -34,6 +34,8 @@ var (
 	linkTarget  = regexp.MustCompile(`\]\(([^)\s]+)\)`)
 	heading     = regexp.MustCompile(`^#+ +(.*)`)
 	notInAnchor = regexp.MustCompile(`[^\pL\pN _-]`)
+	// Markdown also shows code after tildes, in <pre>, and after a fence in a quotation or a list item.
+	otherFence = regexp.MustCompile("^[\\s>*+.\\d-]*(```|~~~|<pre)")
 )
 
 // readPages reads the named pages, or with no name all that git does not ignore.
@@ -73,13 +75,26 @@ func readPage(path string) (*page, error) {
 			p.blocks, open = append(p.blocks, *open), nil
 		case open != nil:
 			open.text += line + "\n"
-		case i > 0 && lines[i-1] == "" && (strings.HasPrefix(line, "    ") || strings.HasPrefix(line, "\t")):
-			p.indented = append(p.indented, i+1)
+		case otherFence.MatchString(line) || isIndented(line) && (i == 0 || endsParagraph(lines[i-1])):
+			p.unfenced = append(p.unfenced, i+1)
 		default:
 			p.readProse(line, i+1)
 		}
 	}
+	if open != nil {
+		p.unfenced = append(p.unfenced, open.line)
+	}
 	return p, nil
+}
+
+func isIndented(line string) bool {
+	return strings.TrimSpace(line) != "" && (strings.HasPrefix(line, "    ") || strings.HasPrefix(line, "\t"))
+}
+
+// endsParagraph reports whether an indented line after this one is code, and not more prose.
+func endsParagraph(line string) bool {
+	line = strings.TrimSpace(line)
+	return line == "" || line == "```" || heading.MatchString(line)
 }
 
 func (p *page) readProse(text string, line int) {

@@ -27,13 +27,25 @@ printf '127.0.0.1 localhost %s\n192.0.2.1 node1\n' $HOSTNAME >$DOCCHECK/hosts
 mount --bind $DOCCHECK/hosts /etc/hosts
 
 mkdir $DOCCHECK/{home,bin,checkout}
-git ls-files -z --cached --others --exclude-standard | tar --null -T - --ignore-failed-read -c | tar -C $DOCCHECK/checkout -x
+git ls-files -z --cached --others --exclude-standard | tar --null -T - --ignore-failed-read -c | tar -C $DOCCHECK/checkout --no-same-owner -x
 cd $DOCCHECK/checkout
 for name in GOCACHE GOMODCACHE GOENV; do export $name="$(go env $name)"; done
 export GOFLAGS="$(go env GOFLAGS) -trimpath -buildvcs=false" GOPROXY=off GOBIN=$DOCCHECK/bin
 export HOME=$DOCCHECK/home PATH=$GOBIN:$DOCCHECK/../bin:$PATH
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
 unset XDG_CONFIG_HOME XDG_CACHE_HOME
+`
+
+// epilogue fails if a command in the background has, and otherwise records that the page reached its end.
+// It excuses one that the page ended with SIGINT, SIGKILL or SIGTERM, or that a bare wait has
+// made bash forget.
+const epilogue = `for pid in ${DOCCHECK_JOBS:-}; do
+	kill -0 $pid 2>/dev/null || wait $pid 2>$DOCCHECK/wait || case $? in
+	130 | 137 | 143) ;;
+	*) grep -q ": wait: " $DOCCHECK/wait || { echo "a command in the background failed" >&2; exit 1; } ;;
+	esac
+done
+: >$DOCCHECK/end
 `
 
 // pageTimeout leaves time to build a shared library with a cold cache.
@@ -76,7 +88,7 @@ func shellOf(steps []step) string {
 	for _, s := range steps {
 		fmt.Fprintf(&text, "{\n%s} >$DOCCHECK/%d\n", s.commands, s.line)
 	}
-	return text.String()
+	return text.String() + epilogue
 }
 
 func runIsolated(dir, script string) (stderr []byte, err error) {
@@ -102,15 +114,15 @@ func (p *page) compare(steps []step, dir string, failure error) error {
 	for _, s := range steps {
 		printed, err := os.ReadFile(filepath.Join(dir, strconv.Itoa(s.line)))
 		if err != nil {
-			if failure == nil {
-				failure = errors.New("this block ends the script")
-			}
 			break
 		}
 		line = s.line
 		if !s.shows(string(printed)) {
 			errs = append(errs, p.at(line, fmt.Errorf("it printed:\n%sand the page shows:\n%s", printed, s.output)))
 		}
+	}
+	if _, err := os.Stat(filepath.Join(dir, "end")); err != nil && failure == nil {
+		failure = errors.New("this block ends the script")
 	}
 	return errors.Join(append(errs, p.at(line, failure))...)
 }

@@ -14,6 +14,7 @@ type script struct {
 	steps     []step
 	fragments []block
 	excused   int
+	leftToCI  int
 }
 
 // step is the shell commands that one block comes to.
@@ -31,8 +32,8 @@ var (
 
 func (p *page) script(ci ciScripts) (s script, err error) {
 	var errs []error
-	for _, line := range p.indented {
-		errs = append(errs, p.at(line, errors.New("indented code is not run: fence it, and name its language")))
+	for _, line := range p.unfenced {
+		errs = append(errs, p.at(line, errors.New("this code is not run: put it between two lines of ```, and name its language")))
 	}
 	for i := 0; i < len(p.blocks); i++ {
 		b, output := p.blocks[i], ""
@@ -48,6 +49,9 @@ func (p *page) script(ci ciScripts) (s script, err error) {
 func (s *script) add(p *page, b block, output string, ci ciScripts) error {
 	commands, shell := b.text, b.language == "sh" || b.language == "console"
 	if b.language == "console" {
+		if output != "" {
+			return errors.New("a console block has its own output, so nothing checks the text after it")
+		}
 		commands, output = splitConsole(b.text)
 	}
 	name := fileName.FindStringSubmatch(b.text)
@@ -59,14 +63,16 @@ func (s *script) add(p *page, b block, output string, ci ciScripts) error {
 		}
 		return nil
 	case name != nil:
-		if !p.usesLater(b, name[1]) {
-			return fmt.Errorf("no later command uses %s", name[1])
+		if !p.usesLater(b, name[1], ci) {
+			return fmt.Errorf("no later command that is run uses %s", name[1])
 		}
 		commands = fmt.Sprintf("mkdir -p %s\ncat >>%s %s", path.Dir(name[1]), name[1], hereDocument(b.text))
 	case shell:
 		if output == "" && ci.runs(commands) {
+			s.leftToCI++
 			return nil
 		}
+		commands = checkEach(commands)
 	case b.language == "python":
 		commands = fmt.Sprintf("cat >$DOCCHECK/main.py %spython3 $DOCCHECK/main.py\n", hereDocument(b.text))
 	case b.language == "go" && program.MatchString(b.text):
@@ -81,10 +87,11 @@ func (s *script) add(p *page, b block, output string, ci ciScripts) error {
 	return nil
 }
 
-// usesLater reports whether a command after b names the file, or its directory.
-func (p *page) usesLater(b block, file string) bool {
+// usesLater reports whether a command that is run after b names the file, or its directory.
+func (p *page) usesLater(b block, file string, ci ciScripts) bool {
 	for _, later := range p.blocks {
-		if later.line > b.line && (later.language == "sh" || later.language == "console") &&
+		run := (later.language == "sh" || later.language == "console") && !excuse.MatchString(later.text) && !ci.runs(later.text)
+		if run && later.line > b.line &&
 			(strings.Contains(later.text, file) || path.Dir(file) != "." && strings.Contains(later.text, path.Dir(file))) {
 			return true
 		}
@@ -112,6 +119,22 @@ func checkSyntax(commands string) error {
 		return fmt.Errorf("%w: %s", err, out)
 	}
 	return nil
+}
+
+// checkEach makes the failure of any command fatal. Bash's -e overlooks that of cc in
+// "cc x.c && ./a.out", so the status is tested after each line that completes a command.
+// The process that was last put in the background is noted there too, for the epilogue.
+func checkEach(commands string) string {
+	var checked, pending string
+	for line := range strings.Lines(commands) {
+		pending += line
+		// Bash only warns of a here-document that has yet to end.
+		complaint, err := exec.Command("bash", "-nc", pending).CombinedOutput()
+		if err == nil && len(complaint) == 0 && !strings.HasSuffix(line, "\\\n") {
+			checked, pending = checked+pending+`(exit $?); DOCCHECK_JOBS+=" ${!:-}"`+"\n", ""
+		}
+	}
+	return checked + pending
 }
 
 // shows reports whether the page shows what the step printed.

@@ -10,11 +10,11 @@ import (
 	"testing"
 )
 
-// pageOf reads a page in which ~~~ stands for a fence.
+// pageOf reads a page in which ~~~ stands for a fence, and === for three tildes.
 func pageOf(t *testing.T, text string) *page {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "page.md")
-	if err := os.WriteFile(path, []byte(strings.ReplaceAll(text, "~~~", "```")), 0o644); err != nil {
+	if err := os.WriteFile(path, []byte(strings.NewReplacer("~~~", "```", "===", "~~~").Replace(text)), 0o644); err != nil {
 		t.Fatal(err)
 	}
 	p, err := readPage(path)
@@ -27,6 +27,12 @@ func pageOf(t *testing.T, text string) *page {
 func TestNoBlockEscapes(t *testing.T) {
 	for _, text := range []string{
 		"Type:\n\n    true\n",
+		"# Type\n    true\n",
+		"~~~sh\nfalse\n",
+		"===sh\nfalse\n===\n",
+		"> ~~~sh\n> false\n> ~~~\n",
+		"~~~console\n$ true\n~~~\n~~~text\nunchecked\n~~~\n",
+		"~~~c\n// a.c\nint main;\n~~~\n~~~sh\n# Not run by CI: it needs a cluster.\ncc a.c\n~~~\n",
 		"~~~\ntrue\n~~~\n",
 		"~~~yaml\nkind: Job\n~~~\n",
 		"~~~c\nint main;\n~~~\n",
@@ -44,7 +50,7 @@ func TestNoBlockEscapes(t *testing.T) {
 
 func TestABlockIsLeftToCIOnlyIfCIHasEveryLine(t *testing.T) {
 	dir := t.TempDir()
-	text := "step go test ./...\n# go vet\nX=1 go run ./internal/tools/doccheck a.md docs/b.md\n"
+	text := "step go test ./...\n# go vet\nX=1 go run ./internal/tools/doccheck a.md docs/b.md\ngo run ./internal/tools/doccheck -n c.md\n"
 	if err := os.WriteFile(filepath.Join(dir, "run"), []byte(text), 0o644); err != nil {
 		t.Fatal(err)
 	}
@@ -65,6 +71,11 @@ func TestAPageFailsAtTheBlockThatIsWrong(t *testing.T) {
 		"~~~sh\nx=7\n~~~\n~~~console\n$ seq $x\n1\n...\n6...\n7\n~~~\n":          "",
 		"~~~sh\ntrue\n~~~\n~~~console\n$ seq 2\n1\n~~~\n":                        "page.md:4: it printed",
 		"~~~sh\ntrue\n~~~\n~~~sh\nfalse\ntrue\n~~~\n~~~sh\ntrue\n~~~\n":          "page.md:4: exit status 1",
+		"~~~sh\nsleep 9 &\nkill $!\nwait\ntrue & wait $!\n~~~\n":                 "",
+		"~~~sh\nexit\nfalse\n~~~\n":                                              "page.md:1: this block ends",
+		"~~~sh\nfalse && true\ntrue\n~~~\n":                                      "page.md:1: exit status 1",
+		"~~~sh\nfalse &\nwhile kill -0 $! 2>/dev/null; do :; done\n~~~\n":        "page.md:1: exit status 1",
+		"~~~sh\ncat <<E |\n1\nE\ncat &&\necho \\\n2\n~~~\n~~~text\n1\n2\n~~~\n":  "",
 		"~~~sh\nexit\n~~~\n~~~sh\nfalse\n~~~\n":                                  "page.md:1: this block ends",
 		"~~~sh\n# Not run by CI: it would fail.\nfalse\n~~~\n~~~sh\ntrue\n~~~\n": "",
 	} {
