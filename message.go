@@ -24,9 +24,9 @@ type Status struct {
 	Len  int // the length that was sent, even if the buffer was shorter
 }
 
-// Send sends data to p. A small message returns once it has left this process; a
-// large one, or any while p holds too much that it has not asked for, once p has
-// received it.
+// Send sends data to p. For an eager message, of up to 64 KiB on most providers, it
+// returns once the message has left this process. For a larger one it waits until p has
+// received it. Any send may wait while p holds too many messages that it has not received.
 func (p *Peer) Send(ctx context.Context, tag Tag, data []byte) error {
 	err := ctx.Err()
 	if err == nil {

@@ -105,7 +105,7 @@ func newPerfTest(t perf.Test) *cobra.Command {
 	f.StringVarP(&plan.Provider, "provider", "p", "", "the providers, as a `LIST` in FI_PROVIDER's syntax (default: the fastest path)")
 	f.VarP(parsed[[]int]{&plan.Sizes, "SIZES", perf.ParseSizes}, "size", "S", "bytes in a message: 64k, a list 8,1k, doubles 8:1M, or all")
 	f.VarP(parsed[int]{&plan.Iterations, "COUNT", parseIterations}, "iterations", "I", "iterations to time, rounded up to a multiple of 64 (default: by size)")
-	f.StringVar(&plan.API, "api", "ofi", "the `PACKAGE` to go through: ofi, or weft for the everyday API")
+	f.StringVar(&plan.API, "api", "ofi", "the `PACKAGE` to go through: ofi or weft")
 	if t.Remote() {
 		f.BoolVar(&plan.Exposed, "exposed", false, "work on ordinary memory, not on memory from Alloc")
 	}
@@ -129,7 +129,7 @@ func parseIterations(text string) (int, error) {
 	return int(n), err
 }
 
-const keyFileHelp = "a `FILE` with a secret that both ends must have; without one, the network is trusted"
+const keyFileHelp = "a `FILE` with a secret that both ends must have (default: WEFT_SECRET or WEFT_SECRET_FILE, or else anyone gets in)"
 
 // readKey returns nil if there is no file.
 func readKey(file string) ([]byte, error) {

@@ -25,7 +25,7 @@ is given another secret. Hosts that share your home directory then need nothing 
 			path, err := admit.UserFile()
 			switch {
 			case len(args) > 0 && args[0] == "":
-				return errors.New("FILE is empty: give a name, or none for your own secret file")
+				return errors.New("FILE is empty: give a name, or leave FILE out for your own secret file")
 			case len(args) > 0:
 				path = args[0]
 			case err != nil:

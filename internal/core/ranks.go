@@ -217,7 +217,7 @@ func (g *Group) Break(doing string) {
 	g.inner.Break(doing)
 }
 
-// The messages that form a job are untagged. The everyday API has only tagged ones, so a
+// The messages that form a job are untagged. Package weft has only tagged ones, so a
 // job can form again while the program sends and receives.
 
 // setupOp is the engine.Sink of one such operation.

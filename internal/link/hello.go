@@ -46,7 +46,7 @@ type Purpose uint8
 
 // The purposes.
 const (
-	Reliable  Purpose = iota // FI_EP_RDM and the everyday API
+	Reliable  Purpose = iota // FI_EP_RDM and package weft
 	Connected                // FI_EP_MSG
 	Datagram                 // FI_EP_DGRAM
 )

@@ -24,5 +24,5 @@
 //     call, and at once if the caller leaves others parked and has not been coming straight back.
 //   - A blocking call flushes before it waits, and goroutines that send at about the same time
 //     share that write. Of posted operations, a lone one leaves at once, and those with FI_MORE or
-//     in a burst share one write at the next poll, or within 1 ms.
+//     in a burst share one write at the next poll, or within 2 ms.
 package progress

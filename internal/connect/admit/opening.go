@@ -92,7 +92,7 @@ func (h *handshake) takeForeign(c control) error {
 		return err
 	}
 	if h.cfg.Foreign == nil {
-		return fmt.Errorf("%w: the peer speaks libfabric's protocol, not Weft's; that needs the tcp provider, the first context of an endpoint and, in the everyday API, Config.Libfabric", fault.Protocol)
+		return fmt.Errorf("%w: the peer speaks libfabric's protocol, not Weft's; that needs the tcp provider, the first context of an endpoint and, in package weft, Config.Libfabric", fault.Protocol)
 	}
 	if err := h.ask(); err != nil {
 		return err

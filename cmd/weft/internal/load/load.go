@@ -1,5 +1,5 @@
 // Package load measures one server under several client processes. Each measurement is made
-// twice: through the everyday API, and with a socket for each caller.
+// twice: through package weft, and with a socket for each caller.
 package load
 
 import (

@@ -8,7 +8,7 @@ import (
 	"github.com/weft/weft"
 )
 
-// weftDriver runs the loops through the everyday API, whose calls block and
+// weftDriver runs the loops through package weft, whose calls block and
 // take a context that can be cancelled. What the loops keep in flight together
 // goes in one Exchange.
 type weftDriver struct {
