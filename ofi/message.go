@@ -58,7 +58,8 @@ func dataRequest(space core.Space, buf []byte, data uint64, dest Addr, tag, cont
 }
 
 // Send sends a message (fi_send). Unless a flag asks for more, it completes when
-// buf is free. A connected endpoint ignores dest, here and in every call.
+// buf is free and the message no longer depends on this process. A connected endpoint
+// ignores dest, here and in every call.
 func (ep *Endpoint) Send(buf []byte, dest Addr, context uint64) error {
 	return ep.core.Send(core.Untagged, buf, core.Addr(dest), 0, context)
 }

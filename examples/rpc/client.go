@@ -30,15 +30,15 @@ func (c *client) digest(ctx context.Context, data []byte, timeout time.Duration)
 
 	r := request{ID: weft.Tag(c.calls.Add(1)), Key: region.Key(), Len: int64(len(data)), Timeout: timeout}
 	message, _ := binary.Append(nil, binary.LittleEndian, r) // a request has a fixed size
-	if err := c.server.Send(ctx, tagRequest, message); err != nil {
-		return digest, err
+	reply, n := make([]byte, maxReply), 0
+	err = c.server.Send(ctx, tagRequest, message)
+	if err == nil {
+		n, err = c.server.Recv(ctx, r.ID, reply)
 	}
-	reply := make([]byte, maxReply)
-	n, err := c.server.Recv(ctx, r.ID, reply)
 	switch {
 	case errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled):
-		// A late reply would be kept for ever. No other call has this tag, so it does no
-		// harm if none comes. After any other error, none will.
+		// A late reply would be kept for ever, and even a send that timed out may have
+		// arrived. No other call has this tag, so the Drop does no harm if no reply comes.
 		c.server.Drop(r.ID)
 		return digest, err
 	case err != nil:
