@@ -39,7 +39,7 @@ func (f *Fabric) OpenPassiveEndpoint(info *Info) (*PassiveEndpoint, error) {
 	return pep, nil
 }
 
-func (pep *PassiveEndpoint) announce(r *core.ConnRequest) {
+func (pep *PassiveEndpoint) notify(r *core.ConnRequest) {
 	info := pep.info.Clone()
 	info.SrcAddr, info.DestAddr = r.Names()
 	info.request = r
@@ -106,7 +106,7 @@ func (pep *PassiveEndpoint) Listen() error {
 			return errorf("listen", ENOEQ, "a passive endpoint needs an event queue: call BindEQ")
 		}
 		if !pep.listening {
-			pep.core.Listen(pep.announce)
+			pep.core.Listen(pep.notify)
 		}
 		pep.listening = true
 		return nil

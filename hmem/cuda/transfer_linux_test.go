@@ -105,7 +105,7 @@ func TestRMABetweenEveryKindOfMemory(t *testing.T) {
 	})
 }
 
-// More transfers are in flight than there are pinned lanes, and they move between threads.
+// More transfers are in flight than there are pinned staging buffers, and they move between threads.
 func TestManyGoroutines(t *testing.T) {
 	const goroutines, n = 96, 300 << 10
 	swap := func(mine, theirs int) func(*side) {

@@ -186,9 +186,9 @@ func (g *Group) Shrink(ctx context.Context) (survivors []int, next *Group, err e
 		survivors, err = ranks, cause
 		g.shard.Duty.Wake(&waiter)
 	})
-	patience, stop := context.WithTimeout(ctx, param.WaitWarning.Get())
+	limited, stop := context.WithTimeout(ctx, param.WaitWarning.Get())
 	defer stop()
-	ended := g.shard.wait(patience, &waiter)
+	ended := g.shard.wait(limited, &waiter)
 	if ended != nil && ctx.Err() == nil {
 		g.endpoint.node.Config().Logger.Warn("Shrink is waiting: "+g.inner.ShrinkObstacle(), param.SubsystemKey, "ep_data", "rank", g.inner.Rank())
 		ended = g.shard.wait(ctx, &waiter)

@@ -19,7 +19,7 @@ type Listener struct {
 	endpoint *Endpoint // which has the port, and delivers rejections
 
 	mu       sync.Mutex
-	announce func(*ConnRequest) // nil until it listens
+	notify   func(*ConnRequest) // nil until it listens
 	closed   bool
 	backlog  int
 	requests map[*ConnRequest]struct{} // those with no answer and no endpoint
@@ -56,7 +56,7 @@ func OpenListener(cfg connect.Config) (*Listener, error) {
 	return l, nil
 }
 
-// arrive keeps a request, which is announced once l listens.
+// arrive keeps a request, which is reported once l listens.
 func (l *Listener) arrive(a arrival) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -68,8 +68,8 @@ func (l *Listener) arrive(a arrival) {
 	default:
 		r := &ConnRequest{listener: l, node: e.port.node.Load(), hello: a.hello, conn: a.conn}
 		l.requests[r] = struct{}{}
-		if l.announce != nil {
-			l.announce(r)
+		if l.notify != nil {
+			l.notify(r)
 		}
 	}
 }
@@ -87,13 +87,13 @@ func (l *Listener) SetBacklog(n int) {
 	l.backlog = n
 }
 
-// Listen hands announce each request that waits, and each later one, under the lock.
-func (l *Listener) Listen(announce func(*ConnRequest)) {
+// Listen hands notify each request that waits, and each later one, under the lock.
+func (l *Listener) Listen(notify func(*ConnRequest)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.announce = announce
+	l.notify = notify
 	for r := range l.requests {
-		announce(r)
+		notify(r)
 	}
 }
 

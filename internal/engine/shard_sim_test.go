@@ -27,7 +27,7 @@ type shardRun struct {
 
 	shards   []*enginetest.Endpoint
 	senders  []*shardSender
-	letters  map[uint64]*letter
+	messages map[uint64]*shardMessage
 	receives []*shardReceive
 	callers  int // those that are free to post
 }
@@ -37,7 +37,7 @@ type shardSender struct {
 	end, shard         *enginetest.Endpoint
 }
 
-type letter struct {
+type shardMessage struct {
 	from      *shardSender
 	number    uint64
 	tag       uint64
@@ -54,7 +54,7 @@ type shardReceive struct {
 	began, returned int
 }
 
-func (r *shardReceive) accepts(l *letter) bool {
+func (r *shardReceive) accepts(l *shardMessage) bool {
 	return (r.tag^l.tag)&^r.ignore == 0 && (r.from == nil || r.from == l.from)
 }
 
@@ -99,7 +99,7 @@ func (s *shardRun) addSender() {
 const shardRoom = 80 << 10
 
 func (s *shardRun) send() {
-	l := &letter{from: pick(s.Rand, s.senders...), number: uint64(s.now()), tag: s.Rand.Uint64N(3)}
+	l := &shardMessage{from: pick(s.Rand, s.senders...), number: uint64(s.now()), tag: s.Rand.Uint64N(3)}
 	size := pick(s.Rand, 1, 8, 300, 4000)
 	if s.large && s.Rand.IntN(4) == 0 {
 		size = shardRoom
@@ -112,7 +112,7 @@ func (s *shardRun) send() {
 		l.op = nil
 		op.Free()
 	})
-	s.letters[l.number] = l
+	s.messages[l.number] = l
 	l.from.toServer.Post(l.op)
 }
 
@@ -145,7 +145,7 @@ func (s *shardRun) receive(r *shardReceive, blocking bool) {
 	op.Sink = completer(func(op *engine.Op) {
 		s.must(r.op != nil, "a receive ended twice")
 		if !errors.Is(op.Err, errCalledOff) {
-			l := s.letters[op.Tag>>2]
+			l := s.messages[op.Tag>>2]
 			s.must(op.Err == nil && l.takenBy == nil && r.accepts(l) && op.Peer == l.from.atServer && bytes.Equal(buf[:op.Len], l.payload),
 				"message %d came wrong, or twice: %v", op.Tag>>2, op.Err)
 			l.takenBy = r
@@ -192,7 +192,7 @@ func (s *shardRun) receiveSome(handlers int) {
 }
 
 func (s *shardRun) cancel() {
-	if l := s.letters[uint64(s.clock-s.Rand.IntN(20))]; l != nil && l.op != nil {
+	if l := s.messages[uint64(s.clock-s.Rand.IntN(20))]; l != nil && l.op != nil {
 		l.withdrawn = true
 		l.op.Cancel(errCalledOff)
 	}
@@ -227,11 +227,11 @@ func (s *shardRun) checkOrder() {
 	if s.cancels && (s.large || s.budget < engine.DefaultBudget) {
 		return
 	}
-	took := make(map[*shardReceive]*letter)
-	for _, l := range s.letters {
+	took := make(map[*shardReceive]*shardMessage)
+	for _, l := range s.messages {
 		took[l.takenBy] = l
 	}
-	for _, l := range s.letters {
+	for _, l := range s.messages {
 		for _, r := range s.receives {
 			if l.takenBy != nil && r.before(l.takenBy) && r.accepts(l) {
 				other := took[r]
@@ -252,7 +252,7 @@ func (s *shardRun) drain() {
 		s.receive(&shardReceive{ignore: 3}, false)
 		s.must(s.Run() == nil, "a livelock")
 	}
-	for _, l := range s.letters {
+	for _, l := range s.messages {
 		s.must(l.op == nil && (l.takenBy != nil || l.withdrawn), "message %d never arrived", l.number)
 	}
 	for _, shard := range s.shards {
@@ -265,7 +265,7 @@ func (s *shardRun) drain() {
 
 func TestShardsKeepTheOrderOfOneQueue(t *testing.T) {
 	for seed := range uint64(effort(150)) {
-		s := &shardRun{World: enginetest.NewWorld(seed), t: t, seed: seed, letters: make(map[uint64]*letter)}
+		s := &shardRun{World: enginetest.NewWorld(seed), t: t, seed: seed, messages: make(map[uint64]*shardMessage)}
 		s.budget, s.large, s.cancels = pick[int64](s.Rand, engine.DefaultBudget, 100<<10), s.Rand.IntN(3) == 0, s.Rand.IntN(3) == 0
 		s.callers = pick(s.Rand, 2, 8, 30)
 		handlers, sends, pace := pick(s.Rand, 0, 50, 95), pick(s.Rand, 30, 45, 65), pick(s.Rand, 2, 10, 40)
@@ -295,7 +295,7 @@ func TestShardsKeepTheOrderOfOneQueue(t *testing.T) {
 
 // spreadServer has two shards, and a sender on each.
 func spreadServer(t *testing.T, budget int64) *shardRun {
-	s := &shardRun{World: enginetest.NewWorld(1), t: t, budget: budget, letters: make(map[uint64]*letter)}
+	s := &shardRun{World: enginetest.NewWorld(1), t: t, budget: budget, messages: make(map[uint64]*shardMessage)}
 	for len(s.shards) < 2 {
 		s.addSender()
 	}

@@ -176,9 +176,9 @@ func (r *round) adopt(ctx context.Context, child relative) {
 func (r *round) childCount() int { return min(max(r.size-(fanOut*r.position+1), 0), fanOut) }
 
 // step deals with one message. It returns a hello, or a message of the parent's, for the
-// caller to deal with, and otherwise one of no kind. patience may end before ctx does.
-func (r *round) step(ctx, patience context.Context) (from peer, m message, err error) {
-	from, text, err := r.net.next(patience, r.parent.peer, maxMessage*int64(r.size))
+// caller to deal with, and otherwise one of no kind. limited may end before ctx does.
+func (r *round) step(ctx, limited context.Context) (from peer, m message, err error) {
+	from, text, err := r.net.next(limited, r.parent.peer, maxMessage*int64(r.size))
 	if err != nil {
 		return nil, m, cmp.Or(context.Cause(ctx), err)
 	}
@@ -360,8 +360,8 @@ func (r *round) gather(ctx context.Context) error {
 		}
 	}
 	for len(order) < r.size {
-		patience, stop := context.WithTimeout(ctx, idlePause)
-		from, hello, err := r.step(ctx, patience)
+		limited, stop := context.WithTimeout(ctx, idlePause)
+		from, hello, err := r.step(ctx, limited)
 		stop()
 		if _, failed := errors.AsType[*collective.Failure](err); failed || errors.Is(err, fault.Closed) {
 			return err

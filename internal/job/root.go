@@ -89,14 +89,14 @@ func (j *Job) awaitRoot(ctx context.Context, addr string, report func(string), d
 	var connected time.Time
 	var vacantIn uint64 // the table in which this rank's holder is known to have gone
 	// The first dial is cut short, so that its cause is known by the time of the warning.
-	patience := max(param.WaitWarning.Get()*3/4, time.Second)
+	timeout := max(param.WaitWarning.Get()*3/4, time.Second)
 	for wait := firstStatusPause; ; wait = min(2*wait, lastStatusPause) {
 		var err error
 		if s.root == nil {
-			limited, stop := context.WithTimeout(ctx, patience)
+			limited, stop := context.WithTimeout(ctx, timeout)
 			s.root, err = dial(limited)
 			stop()
-			connected, h, patience = time.Now(), header{}, joinTimeout
+			connected, h, timeout = time.Now(), header{}, joinTimeout
 		}
 		if err == nil && h.Size == 0 {
 			h, err = readHeader(ctx, s.root)

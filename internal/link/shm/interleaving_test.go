@@ -304,10 +304,10 @@ func TestLongNoInterleavingOfTwoFullRingsLosesAWakeUpOrAByte(t *testing.T) {
 }
 
 func TestTheSearchFindsEachFlaw(t *testing.T) {
-	const lost, spoilt = "a wake-up is lost", "a frame has the wrong bytes"
+	const lost, corrupt = "a wake-up is lost", "a frame has the wrong bytes"
 	for f, want := range map[flaw]string{
 		noDoze: lost, noRouseFence: lost, noArmFence: lost, noSecondLook: lost, noRoomLook: lost, noRoomBell: lost,
-		lateRead: lost, headerFirst: spoilt, consumedFirst: spoilt,
+		lateRead: lost, headerFirst: corrupt, consumedFirst: corrupt,
 	} {
 		if got := explore([2]uint8{ringSlots + 1, 0}, f).wrong; !strings.HasPrefix(got, want) {
 			t.Errorf("%s: want %q, got %q", f, want, got)

@@ -119,9 +119,9 @@ func TestAWriteMayStopAnywhere(t *testing.T) {
 		c := New("test", pipe)
 		copy(c.Reserve(2), "ab")
 		c.Commit()
-		loan := bytes.Clone(piece)
-		n := c.Stream(9, loan)
-		clear(loan)
+		borrowed := bytes.Clone(piece)
+		n := c.Stream(9, borrowed)
+		clear(borrowed)
 		pipe.step = len(want)
 		c.Flush()
 		if n != len(piece) || !bytes.Equal(pipe.bytes, want) {

@@ -445,7 +445,7 @@ func TestLibfabricKnowsAnEndpointByTheAddressItListensOn(t *testing.T) {
 	})
 }
 
-func TestTheEverydayAPIMeetsLibfabricOnlyWhenAsked(t *testing.T) {
+func TestPackageWeftMeetsLibfabricOnlyWhenAsked(t *testing.T) {
 	against(t, "rdm", func(s stage) {
 		f, quiet := s.foreign(), slog.New(slog.DiscardHandler)
 		for _, c := range []struct {

@@ -34,12 +34,12 @@ func TestOnlyThoseWithTheSecretGetIn(t *testing.T) {
 	})
 }
 
-// inEveryday runs a test of what only the everyday API has.
-func inEveryday(t *testing.T, suits func(provider) bool, test func(stage)) {
+// inWeft runs a test of what only package weft has.
+func inWeft(t *testing.T, suits func(provider) bool, test func(stage)) {
 	inAPI(t, "weft", suits, test)
 }
 
-func (s stage) openWith(cfg weft.Config) everyday {
+func (s stage) openWith(cfg weft.Config) weftEndpoint {
 	s.Helper()
 	cfg.Provider, cfg.Logger, cfg.PeerTimeout = s.provider.name, quiet, 2*patience
 	if host != "" && !cfg.NoListen {
@@ -48,7 +48,7 @@ func (s stage) openWith(cfg weft.Config) everyday {
 	e, err := weft.Open(cfg)
 	s.check(err)
 	s.Cleanup(func() { _ = e.Close() })
-	return everyday{e}
+	return weftEndpoint{e}
 }
 
 // converse checks that a can reach b at addr, and that data passes each way.
@@ -67,7 +67,7 @@ func (s stage) passes(a, b side) {
 }
 
 func TestASecretRotatesWithNoGap(t *testing.T) {
-	inEveryday(t, anyProvider, func(s stage) {
+	inWeft(t, anyProvider, func(s stage) {
 		old, next := []byte("the secret that is old"), []byte("the secret that is next")
 		hub := s.openWith(weft.Config{Secret: old})
 		client := func(secret []byte) endpoint { return s.openWith(weft.Config{Secret: secret}) }
@@ -88,7 +88,7 @@ func TestASecretRotatesWithNoGap(t *testing.T) {
 }
 
 func TestOnlyThoseWithACertificateGetIn(t *testing.T) {
-	inEveryday(t, anyProvider, func(s stage) {
+	inWeft(t, anyProvider, func(s stage) {
 		ours := testcert.Mutual("ours")
 		hub := s.openWith(weft.Config{TLS: ours})
 		anonymous, stranger := &tls.Config{RootCAs: ours.RootCAs}, testcert.Mutual("theirs")
@@ -125,7 +125,7 @@ func (s stage) overhear(addr string) (string, func() []byte) {
 }
 
 func TestTLSHidesWhatIsSent(t *testing.T) {
-	inEveryday(t, func(p provider) bool { return p.name == "tcp" }, func(s stage) {
+	inWeft(t, func(p provider) bool { return p.name == "tcp" }, func(s stage) {
 		for _, cfg := range []*tls.Config{nil, testcert.Mutual("ours")} {
 			a, b := s.openWith(weft.Config{TLS: cfg}), s.openWith(weft.Config{TLS: cfg})
 			addr, heard := s.overhear(b.Addr())
@@ -139,7 +139,7 @@ func TestTLSHidesWhatIsSent(t *testing.T) {
 }
 
 func TestListeningBeyondLoopbackIsAChoice(t *testing.T) {
-	inEveryday(t, anyProvider, func(s stage) {
+	inWeft(t, anyProvider, func(s stage) {
 		if !s.isolate() {
 			return
 		}

@@ -47,8 +47,8 @@ func TestWhatADepartedClientLeftIsDelivered(t *testing.T) {
 }
 
 func TestClosingAPeerFreesItsMessages(t *testing.T) {
-	onEveryday(t, func(s stage) {
-		server, b := s.open(Options{}).(everyday), Batch{Tag: 1, Size: 1000, Count: 10}
+	onWeft(t, func(s stage) {
+		server, b := s.open(Options{}).(weftEndpoint), Batch{Tag: 1, Size: 1000, Count: 10}
 		gone := s.visit(server, b)
 		<-gone.peer.(*weft.Peer).Done()
 		client := s.connect(s.open(Options{}), server.Addr())
@@ -74,7 +74,7 @@ func TestMessagesThatAreDroppedAreCountedAndLogged(t *testing.T) {
 	s.check(err)
 	defer e.Close()
 	for range clients {
-		<-s.visit(everyday{e}, Batch{Tag: 1, Size: 300}).peer.(*weft.Peer).Done()
+		<-s.visit(weftEndpoint{e}, Batch{Tag: 1, Size: 300}).peer.(*weft.Peer).Done()
 	}
 	stats, kept := e.Stats(), uint64(0)
 	for ; e.Stats().Held > 0; kept++ {
@@ -104,7 +104,7 @@ func (s stage) stoppedInASend(server endpoint, b Batch) (client *process, sent f
 // SendTwo posts a send of the batch's message, and once that has left sends an empty one with tag 9.
 func (p *Puppet) SendTwo(o Order, _ *Report) error {
 	first := request{verb: send, peer: p.peer, tag: o.Tag, buf: fill(make([]byte, o.Size), o.Tag<<32)}
-	if e, ok := p.endpoint.(everyday); ok {
+	if e, ok := p.endpoint.(weftEndpoint); ok {
 		to := p.peer.(*weft.Peer)
 		return e.Exchange(forever, []weft.Outgoing{{To: to, Tag: weft.Tag(o.Tag), Data: first.buf}, {To: to, Tag: 9}}, nil)
 	}
@@ -155,5 +155,5 @@ func TestAStoppedSenderStarvesNoServerThatHasDeadlines(t *testing.T) {
 }
 
 func TestAStoppedSenderStarvesNoServerThatBlocks(t *testing.T) {
-	onEveryday(t, func(s stage) { s.servesPastAStoppedSender(patience) })
+	onWeft(t, func(s stage) { s.servesPastAStoppedSender(patience) })
 }

@@ -46,12 +46,12 @@ func TestContainersThatShareADirectoryUseShm(t *testing.T) {
 		options := Options{Provider: "shm,tcp", Address: farIP + ":7000", Secret: secret}
 		p := s.openIn(s.otherHost(nearIP+"/24", farIP+"/24", "WEFT_SOCKET_DIR="+dir), options)
 		var log book
-		open := func(cfg weft.Config) everyday {
+		open := func(cfg weft.Config) weftEndpoint {
 			cfg.Secret, cfg.Logger = []byte(secret), log.logger()
 			e, err := weft.Open(cfg)
 			s.check(err)
 			s.Cleanup(func() { _ = e.Close() })
-			return everyday{e}
+			return weftEndpoint{e}
 		}
 		s.mapsARegionOf(s.meet(open(weft.Config{SocketDir: dir, NoListen: true}), p), p)
 
@@ -80,7 +80,7 @@ func TestContainersThatShareADirectoryUseShm(t *testing.T) {
 }
 
 func TestAnotherUserNeedsTheFilesPermissionsAndTheSecret(t *testing.T) {
-	inEveryday(t, isShm, func(s stage) {
+	inWeft(t, isShm, func(s stage) {
 		if os.Geteuid() != 0 {
 			testenv.Missing(s.T, "only root can become another user")
 		}
@@ -108,7 +108,7 @@ func TestAnotherUserNeedsTheFilesPermissionsAndTheSecret(t *testing.T) {
 }
 
 func TestASocketFileHasItsDirectorysGroup(t *testing.T) {
-	inEveryday(t, isShm, func(s stage) {
+	inWeft(t, isShm, func(s stage) {
 		dir := s.sharedDirectory(0o770)
 		if err := os.Chown(dir, -1, 4242); err != nil {
 			testenv.Missing(s.T, "only root can give a directory to another group")
@@ -123,12 +123,12 @@ func TestASocketFileHasItsDirectorysGroup(t *testing.T) {
 }
 
 func TestASocketFileIsTakenOverOnlyFromTheDead(t *testing.T) {
-	inEveryday(t, isShm, func(s stage) {
+	inWeft(t, isShm, func(s stage) {
 		dir := s.sharedDirectory(0o700)
 		file := filepath.Join(dir, "a.sock")
 		at := Options{Address: "unix://" + file}
 		first := s.spawn(at)
-		_, err := openEveryday(s.complete(at))
+		_, err := openWeft(s.complete(at))
 		s.want(err, syscall.EADDRINUSE, file)
 		first.kill()
 		second := s.open(at)

@@ -125,7 +125,7 @@ func TestLongTwoUsersThatANamespaceLacksAreNotOne(t *testing.T) {
 
 func TestWithNothingSetAnotherHostIsRefused(t *testing.T) {
 	isolated(t, networked, func(s stage) {
-		// The everyday API refuses to listen there with nothing set, so its dialler refuses.
+		// Package weft refuses to listen there with nothing set, so its dialler refuses.
 		far := s.openIn(s.otherHost(nearIP+"/24", farIP+"/24"), Options{Address: farIP + ":0", Insecure: s.api == "weft", Logged: true})
 		near := Options{Address: nearIP + ":0", Insecure: true}
 		refuser := "the listener admits only"
@@ -138,7 +138,7 @@ func TestWithNothingSetAnotherHostIsRefused(t *testing.T) {
 
 func TestWithNothingSetTheUserGetsInAtEachAddressOfTheHost(t *testing.T) {
 	isolated(t, func(p provider) bool { return p.name == "tcp" }, func(s stage) {
-		if s.api != "ofi" { // the everyday API would not listen there
+		if s.api != "ofi" { // package weft would not listen there
 			return
 		}
 		s.otherHost(nearIP+"/24", farIP+"/24")
@@ -235,7 +235,7 @@ func TestASecretHidesWhatARelayCarries(t *testing.T) {
 }
 
 func TestAPeerIsWhatWasProved(t *testing.T) {
-	inEveryday(t, onLoopback, func(s stage) {
+	inWeft(t, onLoopback, func(s stage) {
 		for _, o := range []Options{{}, {Secret: secret}, {Authority: "ours"}} {
 			p := s.spawn(o)
 			near := s.meet(s.open(o), p)
@@ -252,12 +252,12 @@ func TestAPeerIsWhatWasProved(t *testing.T) {
 }
 
 func TestAdmitDecidesWhoIsAPeer(t *testing.T) {
-	inEveryday(t, anyProvider, func(s stage) {
+	inWeft(t, anyProvider, func(s stage) {
 		ours, guests := testcert.Mutual("ours"), testcert.Mutual("ours") // two certificates of one authority
 		isOurs := func(id weft.Identity) bool {
 			return bytes.Equal(id.TLS.PeerCertificates[0].Raw, ours.Certificates[0].Certificate[0])
 		}
-		var hub everyday
+		var hub weftEndpoint
 		opened := make(chan struct{})
 		hub = s.openWith(weft.Config{TLS: ours, Admit: func(_ context.Context, id weft.Identity) error {
 			<-opened
@@ -294,7 +294,7 @@ func TestAdmitDecidesWhoIsAPeer(t *testing.T) {
 }
 
 func TestAnAdmitThatWaitsHoldsUpNobodyElseAndEndsAtClose(t *testing.T) {
-	inEveryday(t, anyProvider, func(s stage) {
+	inWeft(t, anyProvider, func(s stage) {
 		waiting := make(chan struct{})
 		var first sync.Once
 		hub := s.openWith(weft.Config{Admit: func(ctx context.Context, _ weft.Identity) error {

@@ -25,7 +25,7 @@ func (p *Puppet) SendAndVanish(o Order, _ *Report) error {
 
 // WriteAndVanish is SendAndVanish on a weftnet connection to Addr.
 func (p *Puppet) WriteAndVanish(o Order, _ *Report) error {
-	conn, err := weftnet.Dial(forever, p.endpoint.(everyday).Endpoint, o.Addr)
+	conn, err := weftnet.Dial(forever, p.endpoint.(weftEndpoint).Endpoint, o.Addr)
 	for i := 0; i < o.Count && err == nil; i++ {
 		_, err = conn.Write(fill(make([]byte, o.Size), uint64(i)))
 	}
@@ -80,10 +80,10 @@ func TestACompletedSendOutlivesItsProcessOnASlowWire(t *testing.T) {
 }
 
 func TestAWriteOutlivesItsProcess(t *testing.T) {
-	inEveryday(t, anyProvider, func(s stage) {
+	inWeft(t, anyProvider, func(s stage) {
 		for _, b := range lastWords {
 			e, p := s.open(Options{}), s.spawn(Options{})
-			l, err := weftnet.Listen(e.(everyday).Endpoint)
+			l, err := weftnet.Listen(e.(weftEndpoint).Endpoint)
 			s.check(err)
 			stop := context.AfterFunc(s.ctx, func() { _ = e.Close() })
 			received := meanwhile(func() error {

@@ -97,7 +97,7 @@ func (s stage) awaitStall(p *weft.Peer) {
 func (s stage) allGoesOn(g [2]*weft.Group) {
 	s.Helper()
 	const size = 1 << 20
-	near, far := everyday{g[0].Endpoint()}, everyday{g[1].Endpoint()}
+	near, far := weftEndpoint{g[0].Endpoint()}, weftEndpoint{g[1].Endpoint()}
 	for _, mapped := range []bool{false, true} {
 		side{s, near, g[0].Peer(1)}.accessesWork(side{s, far, nil}.region(size, both, mapped), size)
 	}
@@ -145,8 +145,8 @@ func (s stage) allGoesOn(g [2]*weft.Group) {
 	s.check(sub[1].Close())
 }
 
-// onEveryday is everywhere, for what only the everyday API has.
-func onEveryday(t *testing.T, test func(stage)) {
+// onWeft is everywhere, for what only package weft has.
+func onWeft(t *testing.T, test func(stage)) {
 	t.Parallel()
 	for _, p := range providers() {
 		t.Run(p.name, func(t *testing.T) {
@@ -157,9 +157,9 @@ func onEveryday(t *testing.T, test func(stage)) {
 }
 
 func TestAllElseGoesOnWhileMessagesHaveNoCredit(t *testing.T) {
-	onEveryday(t, func(s stage) {
+	onWeft(t, func(s stage) {
 		var budget int64 // the default holds 107,000 of these messages
-		if !s.provider.everyday || testing.Short() {
+		if !s.provider.byDefault || testing.Short() {
 			budget = 1 << 20
 		}
 		g := s.ranks(budget)
@@ -167,19 +167,19 @@ func TestAllElseGoesOnWhileMessagesHaveNoCredit(t *testing.T) {
 		defer cancel()
 		var sent atomic.Int64
 		flood := Batch{Tag: 1, Size: 8, Count: 200_000}
-		flooded := meanwhile(func() error { return flood.send(ctx, everyday{g[0].Endpoint()}, g[0].Peer(1), &sent) })
+		flooded := meanwhile(func() error { return flood.send(ctx, weftEndpoint{g[0].Endpoint()}, g[0].Peer(1), &sent) })
 		s.awaitStall(g[0].Peer(1))
 		s.allGoesOn(g)
 		cancel()
 		s.want(flooded(), context.Canceled)
 		s.allGoesOn(g)
 		flood.Count = int(sent.Load())
-		s.check(flood.recv(s.ctx, everyday{g[1].Endpoint()}, g[1].Peer(0)))
+		s.check(flood.recv(s.ctx, weftEndpoint{g[1].Endpoint()}, g[1].Peer(0)))
 	})
 }
 
 func TestAllElseGoesOnWhileAGroupHasNoCredit(t *testing.T) {
-	onEveryday(t, func(s stage) {
+	onWeft(t, func(s stage) {
 		g := s.ranks(64 << 10)
 		sub := s.split(g)
 		broadcast := func(rank int) error {
@@ -197,7 +197,7 @@ func TestAllElseGoesOnWhileAGroupHasNoCredit(t *testing.T) {
 		flooded := meanwhile(func() error { return broadcast(0) })
 		s.awaitStall(g[0].Peer(1))
 		s.allGoesOn(g)
-		a, b := side{s, everyday{g[0].Endpoint()}, g[0].Peer(1)}, side{s, everyday{g[1].Endpoint()}, g[1].Peer(0)}
+		a, b := side{s, weftEndpoint{g[0].Endpoint()}, g[0].Peer(1)}, side{s, weftEndpoint{g[1].Endpoint()}, g[1].Peer(0)}
 		for _, size := range []int{8, 100_000} {
 			batch := Batch{Tag: 1, Size: size, Count: 30}
 			sent := meanwhile(func() error { return a.send(batch) })

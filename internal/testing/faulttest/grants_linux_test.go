@@ -43,8 +43,8 @@ func (p *Puppet) Hammer(o Order, _ *Report) error {
 }
 
 func TestRevokeFencesAPeerThatIsStoppedInMidTransfer(t *testing.T) {
-	inEveryday(t, anyProvider, func(s stage) {
-		owner, p := s.open(Options{}).(everyday), s.spawn(Options{})
+	inWeft(t, anyProvider, func(s stage) {
+		owner, p := s.open(Options{}).(weftEndpoint), s.spawn(Options{})
 		near := s.meet(owner, p)
 		region, err := owner.Alloc(grantPages*grantPage, both)
 		s.check(err)

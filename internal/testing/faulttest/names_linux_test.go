@@ -8,7 +8,7 @@ import (
 	"github.com/weft/weft/ofi"
 )
 
-// in returns s with another API. Only the everyday one can state an address that it lacks.
+// in returns s with another API. Only package weft can state an address that it lacks.
 func (s stage) in(api string) stage {
 	s.api = api
 	return s
@@ -25,7 +25,7 @@ func (s stage) reach(e endpoint, name string) side {
 		s.check(err)
 		return side{s, e, inserted{name, addr}}
 	}
-	p, err := e.(everyday).Connect(s.ctx, name)
+	p, err := e.(weftEndpoint).Connect(s.ctx, name)
 	s.check(err)
 	return side{s, e, p}
 }
@@ -55,7 +55,7 @@ func TestAPeerThatStatesAnothersAddressIsNotTakenForIt(t *testing.T) {
 			for range 2 {
 				s.check(Batch{Tag: 5, Size: 7}.recv(s.ctx, server, nil))
 			}
-			if got := poser.endpoint.(everyday).Stats().Received; got != 0 {
+			if got := poser.endpoint.(weftEndpoint).Stats().Received; got != 0 {
 				s.Errorf("the holder was %s, and the other got %d messages", when, got)
 			}
 		}

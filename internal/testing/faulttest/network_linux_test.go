@@ -173,7 +173,7 @@ func TestAHostNameLeadsToThePeer(t *testing.T) {
 }
 
 func TestAnAdvertisedAddressLeadsToThePeer(t *testing.T) {
-	inEveryday(t, anyProvider, func(s stage) {
+	inWeft(t, anyProvider, func(s stage) {
 		p := s.spawn(Options{Address: "localhost:0", Advertise: "localhost"})
 		if !strings.HasPrefix(p.addr, "localhost:") {
 			s.Fatalf("it gives out %s", p.addr)

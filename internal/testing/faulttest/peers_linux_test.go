@@ -205,7 +205,7 @@ func TestARestartedPeerGetsNothingOfItsPredecessors(t *testing.T) {
 }
 
 func TestAClientThatDoesNotListenIsAnsweredOverItsOwnConnection(t *testing.T) {
-	inEveryday(t, anyProvider, func(s stage) {
+	inWeft(t, anyProvider, func(s stage) {
 		for _, o := range []Options{{NoListen: true}, {Advertise: s.vacant()}} {
 			s.serves(s.open(Options{}), s.spawn(o))
 		}
@@ -306,7 +306,7 @@ func TestLongTenThousandClientsLeaveNothing(t *testing.T) {
 	testenv.Long(t)
 	everywhere(t, func(s stage) {
 		clients := 10_000
-		if !s.provider.everyday { // each takes several connections to set up
+		if !s.provider.byDefault { // each takes several connections to set up
 			clients = 1500
 		}
 		clientsLeaveNothing(s.within(10*time.Minute), clients)

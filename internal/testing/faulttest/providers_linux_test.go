@@ -11,9 +11,9 @@ import (
 )
 
 type provider struct {
-	name     string
-	local    bool // it reaches this host alone
-	everyday bool // it is used without being named
+	name      string
+	local     bool // it reaches this host alone
+	byDefault bool // it is used without being named
 }
 
 // providers returns each one in the program that can work on this host. The link over

@@ -118,7 +118,7 @@ func TestAnEndpointWithOnePeerHoldsUnderEightMebibytes(t *testing.T) {
 	})
 }
 
-// The benchmarks run the everyday API between processes that have a processor each.
+// The benchmarks run package weft between processes that have a processor each.
 
 func benchOptions(provider string) Options {
 	return Options{API: "weft", Provider: provider, PeerTimeout: time.Minute}

@@ -101,11 +101,11 @@ func TestACrowdIsServedInTurnAtTheDescriptorLimit(t *testing.T) {
 }
 
 func TestAConnectWorksWhileTheOtherSideCancelsItsOwn(t *testing.T) {
-	inEveryday(t, anyProvider, func(s stage) {
+	inWeft(t, anyProvider, func(s stage) {
 		for round := range 30 {
 			a, b := s.open(Options{}), s.open(Options{})
 			ctx, cancel := context.WithTimeout(s.ctx, time.Duration(round*round)*3*time.Microsecond)
-			gaveUp := meanwhile(func() error { _, err := b.(everyday).Connect(ctx, a.Addr()); return err })
+			gaveUp := meanwhile(func() error { _, err := b.(weftEndpoint).Connect(ctx, a.Addr()); return err })
 			near := s.connect(a, b.Addr())
 			if err := gaveUp(); err != nil {
 				s.want(err, context.DeadlineExceeded)
@@ -130,7 +130,7 @@ func (s stage) chat(a, b side) {
 }
 
 func TestMaxPeersRefusesADialUntilAPeerLeaves(t *testing.T) {
-	inEveryday(t, anyProvider, func(s stage) {
+	inWeft(t, anyProvider, func(s stage) {
 		server := s.openWith(weft.Config{MaxPeers: 2})
 		_, err := server.Connect(s.ctx, server.Addr()) // which takes no place
 		s.check(err)
@@ -158,9 +158,9 @@ func TestMaxPeersRefusesADialUntilAPeerLeaves(t *testing.T) {
 }
 
 func TestAServerDrainsWhileItsSuccessorHasItsAddress(t *testing.T) {
-	inEveryday(t, anyProvider, func(s stage) {
+	inWeft(t, anyProvider, func(s stage) {
 		addr := s.vacant()
-		old, client := s.open(Options{Address: addr}).(everyday), s.open(Options{})
+		old, client := s.open(Options{Address: addr}).(weftEndpoint), s.open(Options{})
 		near, far := s.connect(client, addr), s.accept(old)
 		s.check(old.StopListening())
 		s.check(old.StopListening())
@@ -186,11 +186,11 @@ func TestAServerDrainsWhileItsSuccessorHasItsAddress(t *testing.T) {
 }
 
 func TestNoDialIsLostInAHandover(t *testing.T) {
-	inEveryday(t, anyProvider, func(s stage) {
+	inWeft(t, anyProvider, func(s stage) {
 		const clients, servers = 24, 6
 		addr, greeted := s.vacant(), make(chan error, clients)
-		serve := func() everyday {
-			e := s.open(Options{Address: addr}).(everyday)
+		serve := func() weftEndpoint {
+			e := s.open(Options{Address: addr}).(weftEndpoint)
 			go func() {
 				for p, err := e.accept(s.ctx); err == nil; p, err = e.accept(s.ctx) {
 					greeted <- Batch{Size: 8}.send(s.ctx, e, p, nil)

@@ -21,7 +21,7 @@ import (
 )
 
 var apis = map[string]func(Options) (endpoint, error){
-	"weft": openEveryday,
+	"weft": openWeft,
 	"ofi":  openOFI,
 }
 
@@ -37,7 +37,7 @@ type Options struct {
 	Secret             string
 	Cleartext          bool
 	Logged             bool   // its warnings go to the process's logbook
-	Authority          string // of the certificates for TLS, in the everyday API
+	Authority          string // of the certificates for TLS, in package weft
 	PeerTimeout        time.Duration
 	Budget             int64
 }

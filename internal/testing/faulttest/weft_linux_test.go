@@ -8,11 +8,11 @@ import (
 	"github.com/weft/weft/internal/testing/testcert"
 )
 
-type everyday struct{ *weft.Endpoint }
+type weftEndpoint struct{ *weft.Endpoint }
 
 var quiet = slog.New(slog.DiscardHandler)
 
-func openEveryday(o Options) (endpoint, error) {
+func openWeft(o Options) (endpoint, error) {
 	cfg := weft.Config{
 		Provider: o.Provider, Address: o.Address, Advertise: o.Advertise, NoListen: o.NoListen, Insecure: o.Insecure,
 		Secret: []byte(o.Secret), Cleartext: o.Cleartext, PeerTimeout: o.PeerTimeout, Budget: o.Budget, Logger: quiet,
@@ -24,10 +24,10 @@ func openEveryday(o Options) (endpoint, error) {
 		cfg.TLS = testcert.Mutual(o.Authority)
 	}
 	e, err := weft.Open(cfg)
-	return everyday{e}, err
+	return weftEndpoint{e}, err
 }
 
-func (e everyday) connect(ctx context.Context, addr string) (peer, error) {
+func (e weftEndpoint) connect(ctx context.Context, addr string) (peer, error) {
 	p, err := e.Connect(ctx, addr)
 	if err != nil {
 		return nil, err
@@ -35,12 +35,12 @@ func (e everyday) connect(ctx context.Context, addr string) (peer, error) {
 	return p, p.Send(ctx, helloTag, nil)
 }
 
-func (e everyday) accept(ctx context.Context) (peer, error) {
+func (e weftEndpoint) accept(ctx context.Context) (peer, error) {
 	status, err := e.Recv(ctx, weft.Match{Tag: helloTag}, nil)
 	return status.From, err
 }
 
-func (e everyday) do(ctx context.Context, r request) (n int, err error) {
+func (e weftEndpoint) do(ctx context.Context, r request) (n int, err error) {
 	if r.posted != nil {
 		r.posted() // a lost Peer stays lost, so it does not matter which comes first
 	}
@@ -61,10 +61,12 @@ func (e everyday) do(ctx context.Context, r request) (n int, err error) {
 	return len(r.buf), err
 }
 
-func (e everyday) expose(mem []byte, a weft.Access) (region, error) {
+func (e weftEndpoint) expose(mem []byte, a weft.Access) (region, error) {
 	return regionOf(e.Expose(mem, a))
 }
-func (e everyday) alloc(size int, a weft.Access) (region, error) { return regionOf(e.Alloc(size, a)) }
+func (e weftEndpoint) alloc(size int, a weft.Access) (region, error) {
+	return regionOf(e.Alloc(size, a))
+}
 
 func regionOf(r *weft.Region, err error) (region, error) {
 	if err != nil {
