@@ -18,6 +18,7 @@ type completionQueue struct {
 	entrySize uintptr // each format is the start of the next
 	format    ofi.AddrFormat
 	failures  failures
+	hasSource bool // the application's error entries end in src_addr
 }
 
 func (cq *completionQueue) close() error {
@@ -47,12 +48,14 @@ func weftOpenCQ(p unsafe.Pointer, attr *C.struct_fi_cq_attr, out **C.struct_fid,
 		return status(err)
 	}
 	cq := &completionQueue{CQ: inner, entrySize: entrySizes[attr.format], format: d.info.AddrFormat}
-	cq.failures.lends = d.fabric.old()
+	cq.failures.lends, cq.hasSource = d.fabric.old(), d.fabric.version() >= 1<<16|20
 	if err := cq.setUp(op, inner, attr.wait_obj, attr.wait_set); err != nil {
 		return status(err)
 	}
 	attr.format = max(attr.format, C.FI_CQ_FORMAT_CONTEXT)
 	give(out, publish(cq, C.FI_CLASS_CQ, context))
+	(*C.struct_object)(unsafe.Pointer(cq.fid)).entry_size = C.size_t(cq.entrySize)
+	cq.joinBypass(d, inner)
 	return 0
 }
 
@@ -61,7 +64,11 @@ const readBatch = 8
 
 //export weftReadCQ
 func weftReadCQ(p, buf unsafe.Pointer, count C.size_t, sources *C.fi_addr_t) C.ssize_t {
-	return (*completionQueue)(p).read(buf, int(count), sources)
+	cq := (*completionQueue)(p)
+	cq.bypass.Await(cq.queue)
+	n := cq.read(buf, int(count), sources)
+	cq.bypass.Offer(nil)
+	return n
 }
 
 func (cq *completionQueue) read(buf unsafe.Pointer, count int, sources *C.fi_addr_t) C.ssize_t {
@@ -151,5 +158,8 @@ func weftReadCQError(p unsafe.Pointer, c *C.struct_fi_cq_err_entry) C.ssize_t {
 		sender = encode(cq.format, failure.Peer)
 	}
 	cq.failures.putData(sender, &c.err_data, &c.err_data_size)
+	if cq.hasSource { // which the headers of libfabric 1.17 lack
+		*(*ofi.Addr)(unsafe.Add(unsafe.Pointer(&c.err_data_size), C.sizeof_size_t)) = e.Source
+	}
 	return 1
 }

@@ -63,6 +63,7 @@ func weftOpenDomain(p unsafe.Pointer, c *C.struct_fi_info, out **C.struct_fid, c
 	}
 	d.info.Caps = tolerant(d.info)
 	if d.Domain, err = d.fabric.OpenDomain(d.info); err == nil {
+		d.openBypass()
 		give(out, publish(d, C.FI_CLASS_DOMAIN, context))
 	}
 	return status(err)

@@ -63,6 +63,7 @@ func weftOpenEndpoint(p unsafe.Pointer, c *C.struct_fi_info, out **C.struct_fid,
 	if e.request != nil {
 		e.request.adopted.Store(true)
 	}
+	e.joinBypass(d, inner)
 	subjects.Store(inner, &e.handle)
 	give(out, e.fid)
 	return 0

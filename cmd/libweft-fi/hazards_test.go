@@ -4,7 +4,6 @@ package main
 
 import (
 	"path/filepath"
-	"strings"
 	"testing"
 )
 
@@ -13,12 +12,5 @@ func TestTheRuntimeDoesNotHarmACProgram(t *testing.T) {
 	output(t, command(t, "gcc", "-rdynamic", "-pthread", "-o", program, "testdata/hazards.c", "-lfabric", "-ldl"))
 	t.Setenv("GOGC", "1") // a collection is what would preempt a thread, or shrink its stack
 	t.Setenv("FI_TCP_IFACE", "lo")
-	onBothVersions(t, func(t *testing.T) {
-		for _, name := range strings.Fields(output(t, command(t, program))) {
-			t.Run(name, func(t *testing.T) {
-				t.Parallel()
-				output(t, command(t, program, name))
-			})
-		}
-	})
+	onBothVersions(t, func(t *testing.T) { runCases(t, program) })
 }

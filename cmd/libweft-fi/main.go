@@ -45,6 +45,7 @@ type handle struct {
 	fid   *C.struct_fid
 	owner object
 	pin   runtime.Pinner
+	bypassed
 }
 
 // live holds the open objects by their fids, since the collector does not see C's pointers.

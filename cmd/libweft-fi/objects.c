@@ -133,7 +133,7 @@ static const char *cq_strerror(CQ, int code, const void *data, char *buf, size_t
 	return !weft_enter() ? forked_text : weftErrorText(SELF(cq), code, OPTIONAL(buf), len);
 }
 
-static struct fi_ops_cq cq_ops = {sizeof cq_ops, cq_read, cq_readfrom, cq_readerr, cq_sread, cq_sreadfrom, cq_signal, cq_strerror};
+struct fi_ops_cq weft_cq_ops = {sizeof weft_cq_ops, cq_read, cq_readfrom, cq_readerr, cq_sread, cq_sreadfrom, cq_signal, cq_strerror};
 
 #define EQ struct fid_eq *eq
 ENTRY(ssize_t, eq_read, IF(USABLE(kind) && ROOM(buf, len), weftReadEQ(SELF(eq), kind, OPTIONAL(buf), len, 0, flags)),
@@ -221,7 +221,7 @@ struct object *weft_new_object(size_t fclass, uintptr_t context)
 	case FI_CLASS_DOMAIN: o->as.domain = (struct fid_domain){.ops = &domain_ops, .mr = &mr_ops}; break;
 	case FI_CLASS_AV: o->as.av.ops = (void *)&av_ops; break;
 	case FI_CLASS_AV_SET: o->as.av_set.ops = &peers_ops; break;
-	case FI_CLASS_CQ: o->as.cq.ops = &cq_ops; break;
+	case FI_CLASS_CQ: o->as.cq.ops = &weft_cq_ops; break;
 	case FI_CLASS_EQ: o->as.eq.ops = &eq_ops; break;
 	case FI_CLASS_CNTR: o->as.cntr.ops = &counter_ops; break;
 	case FI_CLASS_WAIT: o->as.wait.ops = &wait_ops; break;

@@ -17,6 +17,7 @@
 #include <rdma/fi_trigger.h>
 
 #include "../../internal/cshared/cshared.h"
+#include "bypass.h"
 
 enum { WEFT_VERSION = FI_VERSION(0, 1), WEFT_ALIAS_VERSION = FI_VERSION(9999, 1) };
 
@@ -42,10 +43,19 @@ struct object {
 	void *self;     // pinned while the object is open
 	bool own_flags; // it is an endpoint whose usual flags are not those of package ofi
 	bool finds_devices; // it is an endpoint to which a buffer with no descriptor may be a device's
+
+	// For an endpoint or a completion queue that bypass.c may serve.
+	struct bypass_state *bypass; // pinned while the domain is open
+	uintptr_t id;
+	size_t entry_size;
 };
 
 struct object *weft_new_object(size_t fclass, uintptr_t context);
 
+// weft_join_bypass gives an endpoint or a completion queue the tables of bypass.c.
+void weft_join_bypass(struct object *o, struct bypass_state *b, uintptr_t id);
+
+extern struct fi_ops_cq weft_cq_ops;
 extern struct fi_ops_msg weft_msg_ops;
 extern struct fi_ops_tagged weft_tagged_ops;
 extern struct fi_ops_rma weft_rma_ops;

@@ -19,7 +19,12 @@ func weftSend(p unsafe.Pointer, form C.int, address, size, dest, tag, data, cont
 	if err != nil {
 		return C.ssize_t(status(err))
 	}
-	return C.ssize_t(status((*endpoint)(p).send(form, buf, ofi.Addr(dest), uint64(tag), uint64(data), uint64(context))))
+	e := (*endpoint)(p)
+	err = e.send(form, buf, ofi.Addr(dest), uint64(tag), uint64(data), uint64(context))
+	if size <= C.RING_LONGEST {
+		e.bypass.Offer(e.context)
+	}
+	return C.ssize_t(status(err))
 }
 
 func (e *endpoint) send(form C.int, buf []byte, dest ofi.Addr, tag, data, context uint64) error {
@@ -50,9 +55,12 @@ func weftRecv(p unsafe.Pointer, form C.int, address, size, src, tag, ignore, con
 	}
 	e := (*endpoint)(p)
 	if form&C.WEFT_TAGGED != 0 {
-		return C.ssize_t(status(e.TRecv(buf, ofi.Addr(src), uint64(tag), uint64(ignore), uint64(context))))
+		err = e.TRecv(buf, ofi.Addr(src), uint64(tag), uint64(ignore), uint64(context))
+	} else {
+		err = e.Recv(buf, ofi.Addr(src), uint64(context))
 	}
-	return C.ssize_t(status(e.Recv(buf, ofi.Addr(src), uint64(context))))
+	e.bypass.Offer(e.context)
+	return C.ssize_t(status(err))
 }
 
 // room holds the short lists of one call, so that it leaves no garbage.

@@ -31,6 +31,9 @@ type Context struct {
 	conn    connection
 	cancels cancelIndex
 	groups  map[*Membership]struct{} // nil until the first JoinGroup
+
+	bypassable bool
+	limits     BypassLimits
 }
 
 // Role says which part of an endpoint a Context is.

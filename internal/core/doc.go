@@ -28,7 +28,8 @@
 // A shard's lock guards its poller and all that its endpoints hold: engines, links,
 // matching queues, contexts, and their parts of completion queues. No other package
 // can take it. Every exported function takes it itself, and returns without it.
-// Unexported ones need it, unless they say otherwise.
+// Unexported ones need it, unless they say otherwise. The one exception is [Bypass.Offer], which
+// leaves the lock with the plug-in's C code until somebody wants it (bypass.go).
 //
 // An endpoint that came from [Open] spreads its peers over several shards (spread.go), whose
 // pollers stand in for each other (siblings.go).

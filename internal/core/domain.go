@@ -74,6 +74,9 @@ func (d *Domain) shardFor(index int) (*shard, error) {
 // Close ends a Domain whose endpoints are closed.
 func (d *Domain) Close() error {
 	d.shard.close()
+	if b := d.shard.bypass.Load(); b != nil {
+		b.pin.Unpin()
+	}
 	for _, s := range d.further {
 		s.close()
 	}

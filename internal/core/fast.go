@@ -49,7 +49,7 @@ func (c *Context) SetDefaults(d Defaults) {
 // chooseFastPaths comes after a change to anything that they depend on.
 func (c *Context) chooseFastPaths() {
 	d, rx := &c.defaults, &c.rx
-	c.fast, rx.plain = fastPaths{}, false
+	c.fast, rx.plain, c.bypassable = fastPaths{}, false, false
 	if c.state != enabled || c.endpoint.datagrams != nil || c.cfg.Role == SharedReceive {
 		return
 	}
@@ -68,6 +68,7 @@ func (c *Context) chooseFastPaths() {
 	if c.fast.recv != [2]int{} {
 		c.endpoint.queue.SetBareSink(rx)
 	}
+	c.bypassable, c.limits = c.cfg.Role == Whole && c.mask != 0 && c.bound.SharedReceive == nil, c.bypassLimits()
 }
 
 // fastBelow returns plain.Below if the success of such a transmit takes nothing but

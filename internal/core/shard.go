@@ -41,6 +41,8 @@ type shard struct {
 	procs   int // GOMAXPROCS, when a spin last failed
 	stop    chan struct{}
 	stopped sync.WaitGroup
+
+	bypass atomic.Pointer[Bypass]
 }
 
 // newShard returns a shard that is not locked.
@@ -65,10 +67,20 @@ func (s *shard) Lock() {
 
 func (s *shard) lock() {
 	if !s.mu.TryLock() {
-		s.contenders.Add(1)
-		s.mu.Lock()
-		s.contenders.Add(-1)
+		s.contend()
 	}
+}
+
+// contend waits for the lock, or takes it from the plug-in's C code.
+func (s *shard) contend() {
+	if s.bypass.Load().recall() {
+		return
+	}
+	s.contenders.Add(1)
+	if !s.bypass.Load().recall() { // which may have got the lock before that count
+		s.mu.Lock()
+	}
+	s.contenders.Add(-1)
 }
 
 // Unlock releases the lock.
@@ -101,6 +113,8 @@ func (s *shard) watch(source progress.Source) (*progress.Handle, error) {
 	h, err := s.Poller.Watch(source)
 	if err == nil && h.Batches() {
 		s.share()
+	} else if b := s.bypass.Load(); b != nil {
+		b.local.Store(true)
 	}
 	return h, err
 }

@@ -354,8 +354,7 @@ static void a_second_copy_of_the_library_shares_the_runtime(void)
 
 int main(int argc, char **argv)
 {
-#define CASE(f) {#f, f}
-	static const struct { const char *name; void (*run)(void); } cases[] = {
+	static const struct test_case cases[] = {
 		CASE(a_program_that_does_not_choose_weft_gets_no_runtime), CASE(fi_provider_chooses_weft), CASE(fi_provider_keeps_the_runtime_out),
 		CASE(the_provider_is_as_new_as_the_library), CASE(variables_count_whenever_they_are_set), CASE(blocked_signals_wait_for_the_program),
 		CASE(a_mask_and_its_pending_signals_outlast_the_first_call), CASE(go_sends_the_program_no_signal), CASE(a_handler_needs_no_alternate_stack),
@@ -363,16 +362,5 @@ int main(int argc, char **argv)
 		CASE(a_child_forked_before_the_first_use_has_its_own_runtime), CASE(a_child_holds_no_socket_of_shm), CASE(a_child_holds_no_socket_of_tcp),
 		CASE(a_second_copy_of_the_library_shares_the_runtime),
 	};
-	for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
-		if (argc == 1) {
-			puts(cases[i].name);
-		} else if (!strcmp(argv[1], cases[i].name)) {
-			hints = fi_allocinfo();
-			hints->fabric_attr->prov_name = strdup("weft");
-			cases[i].run();
-			close_all();
-			return 0;
-		}
-	}
-	return argc > 1;
+	return run(cases, sizeof cases / sizeof *cases, argc, argv);
 }
