@@ -6,3 +6,11 @@ go vet -tags plugin ./cmd/libweft-fi
 lint --build-tags plugin ./cmd/libweft-fi
 go test -tags plugin ./cmd/libweft-fi
 go run ./internal/tools/doccheck docs/plugin.md
+
+# The plug-in over verbs, in the emulated guest.
+[[ -n ${WEFT_CI_ALL:-} && $(uname -m) == x86_64 ]] || return 0
+built=$(mktemp -d)
+trap 'rm -rf "$built"' EXIT
+go build -tags plugin -buildmode=c-shared -o "$built/libweft-fi.so" ./cmd/libweft-fi
+go test -c -tags plugin -o "$built/tests" ./cmd/libweft-fi
+FI_PROVIDER_PATH=$built .ci/rdma-vm "$built/tests" -test.run Verbs

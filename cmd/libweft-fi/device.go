@@ -123,11 +123,14 @@ func (d *domain) placeAtomic(m *ofi.AtomicMsg, c *C.struct_fi_msg_atomic, fetch 
 func (d *domain) placeRegion(attr *ofi.MRAttr, iface C.enum_fi_hmem_iface) error {
 	const op = "mr_reg"
 	switch {
+	case !d.hasDevices(): // so the interface is ignored, and may be anything
+		if iface == C.FI_HMEM_CUDA && len(attr.IOV) > 0 && device.Holds(mem.Address(attr.IOV[0])) {
+			return refusal(op, ofi.EOPNOTSUPP, "device memory needs FI_HMEM, which the domain was opened without")
+		}
+		return nil
 	case iface != C.FI_HMEM_SYSTEM && iface != C.FI_HMEM_CUDA:
 		return refusal(op, ofi.ENOSYS, "interface %d is not supported: only FI_HMEM_CUDA is", iface)
-	case iface == C.FI_HMEM_CUDA && !d.hasDevices():
-		return refusal(op, ofi.EOPNOTSUPP, "device memory needs FI_HMEM, which the domain was opened without")
-	case !d.hasDevices() || attr.Sparse:
+	case attr.Sparse:
 		return nil
 	}
 	parts := slices.DeleteFunc(slices.Clone(attr.IOV), func(b []byte) bool { return len(b) == 0 })

@@ -6,6 +6,7 @@ package main
 import "C"
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -316,9 +317,21 @@ func weftOpenContext(p unsafe.Pointer, class C.size_t, index C.int, tx *C.struct
 		inner, err = s.RxContext(int(index), &info.Rx)
 	}
 	if err == nil {
+		reportLimits(tx, rx, s.info)
 		give(out, s.domain.publishEndpoint(inner, info, class, context).fid)
 	}
 	return status(err)
+}
+
+// reportLimits fills in the limits that a context's attributes left to the provider.
+func reportLimits(tx *C.struct_fi_tx_attr, rx *C.struct_fi_rx_attr, i *ofi.Info) {
+	if tx != nil {
+		tx.size = cmp.Or(tx.size, C.size_t(i.Tx.Size))
+		tx.inject_size, tx.iov_limit, tx.rma_iov_limit = C.size_t(i.Tx.InjectSize), C.size_t(i.Tx.IOVLimit), C.size_t(i.Tx.RMAIOVLimit)
+	}
+	if rx != nil {
+		rx.size, rx.iov_limit = cmp.Or(rx.size, C.size_t(i.Rx.Size)), C.size_t(i.Rx.IOVLimit)
+	}
 }
 
 type sharedTx struct {

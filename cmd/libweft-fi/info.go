@@ -49,7 +49,7 @@ var paths = sync.OnceValues(func() (string, error) {
 
 //export weftGetInfo
 func weftGetInfo(version C.uint32_t, node, service *C.char, flags C.uint64_t, hints *C.struct_fi_info, out **C.struct_fi_info) C.int {
-	asked, err := infoOf("getinfo", hints)
+	asked, err := infoOf("getinfo", withoutIgnored(hints, node != nil || service != nil, flags&C.FI_SOURCE != 0))
 	if err != nil {
 		return status(refusal("getinfo", ofi.ENODATA, "%w", err))
 	}
@@ -104,6 +104,20 @@ func weftGetInfo(version C.uint32_t, node, service *C.char, flags C.uint64_t, hi
 	return 0
 }
 
+// withoutIgnored returns hints without the address that a node or a service takes the place of.
+func withoutIgnored(hints *C.struct_fi_info, named, source bool) *C.struct_fi_info {
+	if hints == nil || !named {
+		return hints
+	}
+	own := *hints
+	if source {
+		own.src_addr = nil
+	} else {
+		own.dest_addr = nil
+	}
+	return &own
+}
+
 func onLoopback(i *ofi.Info) bool {
 	at, _ := netip.ParseAddrPort(i.SrcAddr)
 	return at.Addr().IsLoopback()
@@ -126,9 +140,7 @@ func infoOf(op string, c *C.struct_fi_info) (i *ofi.Info, err error) {
 		return i, refusal(op, ofi.EINVAL, "an auth_key has at most %d bytes", longestKey)
 	}
 	toGo.info(c, i)
-	i.Caps, i.Rx.Caps = broaden(i.Caps), broaden(i.Rx.Caps)
-	i.Tx.Caps &^= narrowCaps
-	i.Tx.OpFlags, i.Rx.OpFlags = relevant(ofi.FlagTransmit, i.Tx.OpFlags), relevant(ofi.FlagRecv, i.Rx.OpFlags)
+	i.Caps = broaden(i.Caps)
 	for _, size := range []*int64{&i.EP.MaxMsgSize, &i.EP.MaxOrderRAWSize, &i.EP.MaxOrderWARSize, &i.EP.MaxOrderWAWSize} {
 		if *size < 0 { // SIZE_MAX
 			*size = math.MaxInt64
@@ -250,6 +262,7 @@ func (d direction) tx(c *C.struct_fi_tx_attr, g *ofi.TxAttr) {
 	tie(d, &c.iov_limit, &g.IOVLimit)
 	tie(d, &c.rma_iov_limit, &g.RMAIOVLimit)
 	tie(d, &c.tclass, &g.TClass)
+	g.Caps, g.OpFlags = g.Caps&^narrowCaps, relevant(ofi.FlagTransmit, g.OpFlags)
 }
 
 func (d direction) rx(c *C.struct_fi_rx_attr, g *ofi.RxAttr) {
@@ -264,6 +277,7 @@ func (d direction) rx(c *C.struct_fi_rx_attr, g *ofi.RxAttr) {
 	tie(d, &c.total_buffered_recv, &g.TotalBufferedRecv)
 	tie(d, &c.size, &g.Size)
 	tie(d, &c.iov_limit, &g.IOVLimit)
+	g.Caps, g.OpFlags = broaden(g.Caps), relevant(ofi.FlagRecv, g.OpFlags)
 }
 
 func (d direction) endpoint(c *C.struct_fi_ep_attr, g *ofi.EPAttr) {

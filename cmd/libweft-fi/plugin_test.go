@@ -24,6 +24,10 @@ import (
 // These tests build the plug-in, and run C programs that load it.
 
 func TestMain(m *testing.M) {
+	if os.Getenv("WEFT_TEST_GUEST") != "" { // which is too slow to build, and is given FI_PROVIDER_PATH
+		m.Run()
+		return
+	}
 	dir, err := os.MkdirTemp("", "plugin")
 	if err != nil {
 		panic(err)

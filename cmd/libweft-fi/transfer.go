@@ -49,6 +49,9 @@ func (e *endpoint) send(form C.int, buf []byte, dest ofi.Addr, tag, data, contex
 
 //export weftRecv
 func weftRecv(p unsafe.Pointer, form C.int, address, size, src, tag, ignore, context C.uint64_t) C.ssize_t {
+	if address == 0 { // fabtests posts such a receive, which holds nothing
+		size = 0
+	}
 	buf, err := bufferAt("recv", uint64(address), uint64(size), 1)
 	if err != nil {
 		return C.ssize_t(status(err))
@@ -83,8 +86,11 @@ func (e *endpoint) flagsOf(direction ofi.Flags, form C.int, given C.uint64_t) of
 	return flags
 }
 
-func (d *domain) messageOf(c *C.struct_fi_msg_tagged, r *room) (m ofi.Msg, err error) {
+func (d *domain) messageOf(c *C.struct_fi_msg_tagged, flags ofi.Flags, r *room) (m ofi.Msg, err error) {
 	m = ofi.Msg{Addr: ofi.Addr(c.addr), Tag: uint64(c.tag), Ignore: uint64(c.ignore), Data: uint64(c.data), Context: contextAt(&c.context)}
+	if flags&(ofi.FlagPeek|ofi.FlagDiscard) != 0 { // which ignore the buffers
+		return m, nil
+	}
 	m.IOV, err = vector("msg", r.buffers[:0], &c.msg_iov, c.iov_count, 1)
 	if err == nil {
 		m.Devices, err = d.devicesOf("msg", m.IOV, &c.desc)
@@ -98,7 +104,7 @@ func weftMessage(p unsafe.Pointer, form C.int, direction C.uint64_t, c *C.struct
 	defer rooms.Put(r)
 	e := (*endpoint)(p)
 	flags := e.flagsOf(ofi.Flags(direction), form, given)
-	m, err := e.domain.messageOf(c, r)
+	m, err := e.domain.messageOf(c, flags, r)
 	if err == nil {
 		m.Trigger, err = triggerOf(flags, &c.context)
 	}

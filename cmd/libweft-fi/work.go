@@ -71,11 +71,11 @@ func (d *domain) describe(w *ofi.Work, p unsafe.Pointer) (err error) {
 		c := (*C.struct_fi_op_msg)(p)
 		tagged := C.struct_fi_msg_tagged{msg_iov: c.msg.msg_iov, desc: c.msg.desc, iov_count: c.msg.iov_count, addr: c.msg.addr, data: c.msg.data}
 		flags = c.flags
-		w.Msg, err = d.messageOf(&tagged, r)
+		w.Msg, err = d.messageOf(&tagged, ofi.Flags(flags), r)
 	case ofi.WorkTRecv, ofi.WorkTSend:
 		c := (*C.struct_fi_op_tagged)(p)
 		flags = c.flags
-		w.Msg, err = d.messageOf(&c.msg, r)
+		w.Msg, err = d.messageOf(&c.msg, ofi.Flags(flags), r)
 	case ofi.WorkRead, ofi.WorkWrite:
 		c := (*C.struct_fi_op_rma)(p)
 		flags = c.flags

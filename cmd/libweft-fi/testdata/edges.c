@@ -92,9 +92,45 @@ static void flags_that_mean_nothing_are_ignored(void)
 	DONE(a, 2);
 	DONE(b, 1);
 	SAME(got, "flags");
+	OK(fi_recv(b.ep, NULL, 1024, NULL, FI_ADDR_UNSPEC, CONTEXT(3)));
+	OK(fi_inject(a.ep, "lost", 4, b.addr));
+	FAILED(b, 3, FI_ETRUNC);
 	IS(fi_sendmsg(a.ep, &m, FI_COMMIT_COMPLETE), -FI_EBADFLAGS); // a promise is never ignored
 	OK(fi_mr_reg(domain, got, 8, FI_RMA | FI_TAGGED | REMOTE, 0, 7, FI_RMA_EVENT, &mr, NULL));
 	CLOSE(mr);
+}
+
+static void arguments_that_the_manual_ignores_may_be_anything(void)
+{
+	static char room[8];
+	struct fid_mr *mr;
+	hints->src_addr = memset(malloc(16), 0xee, 16); // FI_SOURCE takes its place
+	hints->src_addrlen = 16;
+	open_pair(FI_EP_RDM, FI_TAGGED);
+	OK(fi_mr_regattr(domain, &(struct fi_mr_attr){.mr_iov = &(struct iovec){room, 8}, .iov_count = 1, .iface = 99}, 0, &mr));
+	CLOSE(mr);
+	struct fi_msg_tagged m = {(void *)1, (void *)1, SIZE_MAX, FI_ADDR_UNSPEC, 5, 0, CONTEXT(1)};
+	OK(fi_trecvmsg(b.ep, &m, FI_PEEK | FI_DISCARD));
+	FAILED(b, 1, FI_ENOMSG);
+
+	struct fid_ep *scalable, *context;
+	struct fi_tx_attr attr = {.op_flags = FI_SEND | FI_COMPLETION};
+	OK(fi_scalable_ep(domain, info, &scalable, NULL));
+	OK(fi_tx_context(scalable, 0, &attr, &context, NULL));
+	IS(attr.inject_size, info->tx_attr->inject_size);
+	CLOSE(context);
+	CLOSE(scalable);
+}
+
+static void the_narrow_capabilities_of_version_2_are_granted(void)
+{
+	const uint64_t tagged_directed = 1ULL << 45, tagged_multi = 1ULL << 46, exact_directed = 1ULL << 48;
+	open_pair(FI_EP_RDM, FI_TAGGED | tagged_directed | tagged_multi | exact_directed);
+	IS(~info->caps & (tagged_directed | tagged_multi | exact_directed), 0);
+	OK(fi_trecv(b.ep, NULL, 0, NULL, b.addr, 5, 0, CONTEXT(1)));
+	OK(fi_trecv(b.ep, NULL, 0, NULL, a.addr, 5, 0, CONTEXT(2)));
+	OK(fi_tinject(a.ep, NULL, 0, b.addr, 5));
+	DONE(b, 2);
 }
 
 #define BAD(call) IS(call, -FI_EINVAL)
@@ -113,7 +149,7 @@ static void no_length_or_pointer_is_fatal(void)
 		BAD(fi_send(a.ep, room, n, NULL, b.addr, NULL));
 		BAD(fi_tinject(a.ep, p, 8, b.addr, 0));
 		BAD(fi_tinject(a.ep, room, n, b.addr, 0));
-		BAD(fi_trecv(b.ep, p, 8, NULL, FI_ADDR_UNSPEC, 0, 0, NULL));
+		BAD(fi_trecv(b.ep, p ? p : wild[1], 8, NULL, FI_ADDR_UNSPEC, 0, 0, NULL));
 		BAD(fi_recv(b.ep, room, n, NULL, FI_ADDR_UNSPEC, NULL));
 		BAD(fi_sendv(a.ep, p, NULL, 1, b.addr, NULL));
 		BAD(fi_sendv(a.ep, &(struct iovec){p, 8}, NULL, 1, b.addr, NULL));
@@ -275,6 +311,7 @@ int main(int argc, char **argv)
 	static const struct test_case cases[] = {
 		CASE(a_region_may_cover_every_address), CASE(counters_and_queues_may_be_bound_late), CASE(flags_that_mean_nothing_are_ignored),
 		CASE(no_length_or_pointer_is_fatal), CASE(a_source_is_the_users_id), CASE(a_peer_behind_a_firewall_is_answered_and_never_dialled),
+		CASE(arguments_that_the_manual_ignores_may_be_anything), CASE(the_narrow_capabilities_of_version_2_are_granted),
 		CASE(floats_of_16_bits_are_added), CASE(a_message_that_does_not_fit_releases_the_buffer_apart),
 	};
 	return run(cases, sizeof cases / sizeof *cases, argc, argv);
