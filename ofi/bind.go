@@ -77,7 +77,7 @@ func (ep *Endpoint) bindAnyTime(add func(*bindings) error) error {
 func boundError(op, what string) error { return errorf(op, EINVAL, "%s is already bound", what) }
 
 // BindAV gives the endpoint its peers (fi_ep_bind). It comes before [Endpoint.Enable], as
-// does a shared context. Queues and counters may also come later. Every binding lasts until the
+// does a shared receive context. All else may also come later. Every binding lasts until the
 // endpoint is closed.
 func (ep *Endpoint) BindAV(av *AV) error {
 	if err := av.hold(bindOp, ep.domain); err != nil {

@@ -31,8 +31,8 @@ type Endpoint struct {
 	state            atomic.Uint32
 	txFlags, rxFlags atomic.Uint64 // of the calls that take none
 
-	// The calls that set the endpoint up hold mu. Once it is enabled, only
-	// queues and counters are added to the bindings.
+	// The calls that set the endpoint up hold mu. Once it is enabled, its
+	// address vector and shared receive context do not change.
 	mu           sync.Mutex
 	bound        bindings
 	minMultiRecv int

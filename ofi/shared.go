@@ -71,7 +71,7 @@ func (ep *Endpoint) BindSharedTx(stx *SharedTx) error {
 	if stx == nil {
 		return nilError(bindOp, kind)
 	}
-	return ep.bind(func(b *bindings) error {
+	return ep.bindAnyTime(func(b *bindings) error {
 		if err := ep.checkShares(kind, stx.domain, b.stx != nil); err != nil {
 			return err
 		}

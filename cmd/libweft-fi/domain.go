@@ -50,9 +50,17 @@ type domain struct {
 	work   sync.Map    // from the application's fi_deferred_work to its latest *ofi.Work
 
 	deviceRegions sync.Map // from a descriptor, as a uint64, to its *region
+	closedEarly   sync.Map // the *ofi.SharedTx that the program has closed while in use
 }
 
-func (d *domain) close() error { return d.Close() }
+func (d *domain) close() error {
+	for shared := range d.closedEarly.Range {
+		if shared.(*ofi.SharedTx).Close() == nil {
+			d.closedEarly.Delete(shared)
+		}
+	}
+	return d.Close()
+}
 
 //export weftOpenDomain
 func weftOpenDomain(p unsafe.Pointer, c *C.struct_fi_info, out **C.struct_fid, context C.uintptr_t) C.int {

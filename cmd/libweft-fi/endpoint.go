@@ -337,9 +337,17 @@ func reportLimits(tx *C.struct_fi_tx_attr, rx *C.struct_fi_rx_attr, i *ofi.Info)
 type sharedTx struct {
 	handle
 	*ofi.SharedTx
+	domain *domain
 }
 
-func (s *sharedTx) close() error { return s.Close() }
+// Sandia OpenSHMEM closes a shared context before an endpoint that uses it, and takes FI_EBUSY
+// for fatal. Such a context lasts until its domain is closed.
+func (s *sharedTx) close() error {
+	if errors.Is(s.Close(), ofi.EBUSY) {
+		s.domain.closedEarly.Store(s.SharedTx, nil)
+	}
+	return nil
+}
 
 //export weftOpenSharedTx
 func weftOpenSharedTx(p unsafe.Pointer, c *C.struct_fi_tx_attr, out **C.struct_fid, context C.uintptr_t) C.int {
@@ -348,7 +356,7 @@ func weftOpenSharedTx(p unsafe.Pointer, c *C.struct_fi_tx_attr, out **C.struct_f
 	toGo.tx(c, &attr)
 	inner, err := d.OpenSharedTx(&attr)
 	if err == nil {
-		give(out, publish(&sharedTx{SharedTx: inner}, C.FI_CLASS_STX_CTX, context))
+		give(out, publish(&sharedTx{SharedTx: inner, domain: d}, C.FI_CLASS_STX_CTX, context))
 	}
 	return status(err)
 }

@@ -146,8 +146,10 @@ func (c *Context) Bind(b Bindings) error {
 	c.rx.ring, c.rx.selective = b.ReceiveCQ.ringFor(c.shard), b.SelectiveReceive
 	c.tx.sends, c.tx.reads, c.tx.writes = b.Sends, b.Reads, b.Writes
 	c.rx.receives, c.rx.remote = b.Receives, accessCounters{b.RemoteReads, b.RemoteWrites}
-	if b.SharedTransmit != nil {
-		c.tx.load = b.SharedTransmit
+	if shared := b.SharedTransmit; shared != nil && shared != c.tx.load {
+		shared.ops += c.tx.load.ops // which will end there
+		shared.copied += c.tx.load.copied
+		c.tx.load = shared
 	}
 	if c.state == enabled && c.endpoint.engine != nil && c.rx.remote != (accessCounters{}) {
 		c.endpoint.engine.ReportAccesses()

@@ -68,8 +68,17 @@ static void counters_and_queues_may_be_bound_late(void)
 	OK(fi_enable(counted));
 	OK(fi_ep_bind(counted, &a.cq->fid, FI_TRANSMIT));
 	OK(fi_write(counted, "last", 4, NULL, b.addr, 0, 7, CONTEXT(4)));
+
+	// Sandia OpenSHMEM adds a shared context too. What is outstanding counts against its size.
+	struct fid_stx *shared;
+	OK(fi_stx_context(domain, &(struct fi_tx_attr){.size = 1}, &shared, NULL));
+	OK(fi_ep_bind(counted, &shared->fid, 0));
+	IS(fi_write(counted, "more", 4, NULL, b.addr, 0, 7, CONTEXT(5)), -FI_EAGAIN);
 	DONE(a, 4);
-	IS(fi_cntr_read(reads), 2);
+	OK(fi_write(counted, "more", 4, NULL, b.addr, 0, 7, CONTEXT(5)));
+	DONE(a, 5);
+	IS(fi_cntr_read(reads), 3);
+	CLOSE(shared); // in its order
 	CLOSE(counted);
 	CLOSE(mr);
 	close_end(&a);
