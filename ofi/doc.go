@@ -47,8 +47,8 @@
 //
 // A zero field asks for nothing.
 //
-//   - Primary capabilities: only those asked for are granted; with none, all but FI_HMEM. With no
-//     modifier such as FI_SEND, all that apply are implied.
+//   - Primary capabilities: only those asked for are granted; with none, all but FI_HMEM and FI_AV_USER_ID.
+//     With no modifier such as FI_SEND, all that apply are implied.
 //   - Secondary capabilities: granted when asked for, or when Caps is zero. FI_SOURCE_ERR is
 //     granted only when asked for.
 //   - Modes, MRMode: any are accepted and none is required. FI_MR_BASIC and FI_MR_SCALABLE are

@@ -108,8 +108,9 @@ func (mr *MR) Bytes() []byte {
 }
 
 // BindCounter has c count peers' accesses to the region: FlagRemoteWrite,
-// FlagRemoteRead or both (fi_mr_bind). The domain needs [CapRMAEvent]. Bind before
-// peers learn the key, since an access that meets this call fails.
+// FlagRemoteRead or both (fi_mr_bind). An atomic that fetches and may change its target is both,
+// and one counter counts it once. The domain needs [CapRMAEvent]. Bind before peers learn the key,
+// since an access that meets this call fails.
 func (mr *MR) BindCounter(c *Counter, flags Flags) error {
 	const op = "mr_bind"
 	if err := checkFlags(op, flags, FlagRemoteRead|FlagRemoteWrite); err != nil {

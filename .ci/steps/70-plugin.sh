@@ -1,5 +1,5 @@
 # The plug-in for libfabric, under its tools and two MPIs. It alone needs cgo.
-apt_install libfabric-dev libfabric-bin openmpi-bin hpcc
+apt_install libfabric-dev libfabric-bin libopenmpi-dev openmpi-bin hpcc
 WEFT_TEST_MPICH=$(conda_env mpich mpich=5.0.2 libfabric=2.6.0)
 export WEFT_TEST_MPICH CGO_ENABLED=1
 go vet -tags plugin ./cmd/libweft-fi

@@ -25,7 +25,8 @@
 //   - Memory of a context that the program made itself is copied a block at a time, cannot be
 //     reduced, and is ordered after none of that context's streams.
 //   - A failure of the device fails that operation alone, and names the driver's call and code.
-//   - Atomics take host memory only, as does the plug-in for libfabric.
+//   - Atomics take host memory only, except in the plug-in for libfabric and with ofi's
+//     MRAttr.DeviceAtomics.
 //
 // # Holding a stream
 //

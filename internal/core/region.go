@@ -190,8 +190,15 @@ func (r *Region) Close() {
 // accessCounters counts peers' accesses, to one region or to a whole endpoint.
 type accessCounters struct{ reads, writes *Counter }
 
-// Complete counts an access to a region, and leaves the Op to its caller.
-func (c *accessCounters) Complete(op *engine.Op) { c.count(remoteFlags(op), nil) }
+// Complete counts an access to a region, and leaves the Op to its caller. An owner waits on the
+// writes for its memory to change, so they include an atomic that also fetches.
+func (c *accessCounters) Complete(op *engine.Op) {
+	access := remoteFlags(op)
+	c.count(access, nil)
+	if access == FlagAtomic|FlagRemoteRead && op.Operation.Writes() && c.writes != c.reads {
+		c.writes.count(nil, nil)
+	}
+}
 
 func (c *accessCounters) count(access Flags, held *shard) {
 	if access&FlagRemoteRead != 0 {

@@ -87,6 +87,27 @@ static void counters_and_queues_may_be_bound_late(void)
 	CLOSE(written);
 }
 
+// Sandia OpenSHMEM sleeps on this counter until a peer's swap hands it a lock.
+static void a_regions_writes_include_atomics_that_fetch(void)
+{
+	static uint32_t lock;
+	uint32_t old;
+	struct fid_cntr *written;
+	struct fid_mr *mr;
+	open_pair(FI_EP_RDM, FI_ATOMIC | FI_RMA_EVENT);
+	OK(fi_cntr_open(domain, &(struct fi_cntr_attr){.wait_obj = FI_WAIT_UNSPEC}, &written, NULL));
+	OK(fi_mr_reg(domain, &lock, 4, REMOTE, 0, 7, 0, &mr, NULL));
+	OK(fi_mr_bind(mr, &written->fid, FI_REMOTE_WRITE));
+	OK(fi_fetch_atomic(a.ep, NULL, 1, NULL, &old, NULL, b.addr, 0, 7, FI_UINT32, FI_ATOMIC_READ, CONTEXT(1)));
+	DONE(a, 1);
+	OK(fi_fetch_atomic(a.ep, &(uint32_t){5}, 1, NULL, &old, NULL, b.addr, 0, 7, FI_UINT32, FI_ATOMIC_WRITE, CONTEXT(2)));
+	DONE(a, 2);
+	IS(fi_cntr_read(written), 1);
+	IS(lock, 5);
+	CLOSE(mr);
+	CLOSE(written);
+}
+
 static void flags_that_mean_nothing_are_ignored(void)
 {
 	char got[8] = "";
@@ -321,6 +342,7 @@ int main(int argc, char **argv)
 		CASE(a_region_may_cover_every_address), CASE(counters_and_queues_may_be_bound_late), CASE(flags_that_mean_nothing_are_ignored),
 		CASE(no_length_or_pointer_is_fatal), CASE(a_source_is_the_users_id), CASE(a_peer_behind_a_firewall_is_answered_and_never_dialled),
 		CASE(arguments_that_the_manual_ignores_may_be_anything), CASE(the_narrow_capabilities_of_version_2_are_granted),
+		CASE(a_regions_writes_include_atomics_that_fetch),
 		CASE(floats_of_16_bits_are_added), CASE(a_message_that_does_not_fit_releases_the_buffer_apart),
 	};
 	return run(cases, sizeof cases / sizeof *cases, argc, argv);

@@ -153,7 +153,7 @@ func rmaEvent(r *rig) {
 	}
 	r.ok(a.WriteMsg(&ofi.RMAMsg{IOV: iov(make([]byte, 8)), Addr: a.peer, Remote: two, Context: 5}, 0)) // it counts once
 	r.done(a.tx, 5)
-	equal(r, "reads, writes, and the region's writes", [3]uint64{reads.Read(), writes.Read(), ofRegion.Read()}, [3]uint64{4, 5, 3})
+	equal(r, "reads, writes, and the region's writes", [3]uint64{reads.Read(), writes.Read(), ofRegion.Read()}, [3]uint64{4, 5, 4})
 	r.empty(b.rx)
 }
 
