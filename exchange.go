@@ -1,8 +1,8 @@
 package weft
 
 import (
-	"cmp"
 	"context"
+	"errors"
 
 	"github.com/weft/weft/hmem"
 	"github.com/weft/weft/internal/core"
@@ -31,7 +31,8 @@ type Incoming struct {
 // Exchange posts the receives and then the sends, each in order, and waits for
 // them all. So peers that swap large messages cannot deadlock, and need no
 // goroutines. One failure does not stop the others: each entry gets its own
-// outcome, and Exchange returns the first error.
+// outcome. Exchange returns the first error in the order of sends and then recvs, but
+// prefers any other to that of the context, which the other may have caused.
 func (e *Endpoint) Exchange(ctx context.Context, sends []Outgoing, recvs []Incoming) error {
 	if err := e.checkExchange(ctx, sends, recvs); err != nil {
 		err = failure("exchange", nil, err)
@@ -66,7 +67,7 @@ func (e *Endpoint) Exchange(ctx context.Context, sends []Outgoing, recvs []Incom
 		sends[i].Err = nil
 		if err := results[len(recvs)+i].Err; err != nil {
 			sends[i].Err = failure("send", sends[i].To, err)
-			first = cmp.Or(first, sends[i].Err)
+			first = moreTelling(ctx, first, sends[i].Err)
 		}
 	}
 	for i := range recvs {
@@ -74,8 +75,16 @@ func (e *Endpoint) Exchange(ctx context.Context, sends []Outgoing, recvs []Incom
 		in.Status.From, in.Status.Tag, in.Status.Len, in.Err = (*Peer)(result.Peer), Tag(result.Tag), int(result.Len), nil
 		if result.Err != nil {
 			in.Status, in.Err = received("recv", *result)
-			first = cmp.Or(first, in.Err)
+			first = moreTelling(ctx, first, in.Err)
 		}
+	}
+	return first
+}
+
+// moreTelling returns first, unless that is nil or says only that ctx has ended.
+func moreTelling(ctx context.Context, first, next error) error {
+	if first == nil || errors.Is(first, ctx.Err()) && !errors.Is(next, ctx.Err()) {
+		return next
 	}
 	return first
 }
