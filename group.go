@@ -95,6 +95,9 @@ func (g *Group) Endpoint() *Endpoint { return g.family.endpoint }
 // Peer returns another rank's Peer, for messages and remote memory. It returns
 // nil for this rank, and for a rank that does not exist. In a large job, the first call
 // for a rank may wait for a connection. If none can be made, the Peer is a lost one.
+//
+// The Peer and its tags belong to the endpoint, not to g. So a message that is unread when g
+// breaks can match a receive that is made after [Group.Shrink] or [Group.Grow].
 func (g *Group) Peer(rank int) *Peer {
 	if rank < 0 || rank >= len(g.peers) || rank == g.rank {
 		return nil
@@ -105,6 +108,20 @@ func (g *Group) Peer(rank int) *Peer {
 		g.peers[rank].Store(p)
 	}
 	return p
+}
+
+// Context returns a copy of parent that also ends when g breaks, and whose [context.Cause] is
+// then an error with the [RankError]. Calls on a [Group.Peer] are no collectives, so without it
+// they would go on waiting for a live rank that has turned to Shrink or Grow. Call cancel
+// when the context is no longer needed.
+func (g *Group) Context(parent context.Context) (ctx context.Context, cancel context.CancelFunc) {
+	ctx, end := context.WithCancelCause(parent)
+	broken := g.inner.Broken()
+	stop := context.AfterFunc(broken, func() { end(failure("group", nil, context.Cause(broken))) })
+	return ctx, func() {
+		stop()
+		end(nil)
+	}
 }
 
 // Algorithms returns the table by which collectives choose their algorithms.

@@ -2,6 +2,7 @@ package collective
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -49,10 +50,21 @@ func (g *Group) blame(rank int, err error) *Failure {
 	return &Failure{rank, err}
 }
 
+// noteFailure keeps f, if it is the first.
+func (g *Group) noteFailure(f *Failure) {
+	if g.first == nil {
+		g.first = f
+		g.markBroken(f)
+	}
+}
+
+// Broken returns a context that ends with the group's first failure as its cause. It needs no lock.
+func (g *Group) Broken() context.Context { return g.broken }
+
 // firstCause records f, and returns the failure to report in its place. No loss can
 // cause a disagreement, so that is reported as itself.
 func (g *Group) firstCause(f *Failure) *Failure {
-	g.first = cmp.Or(g.first, f)
+	g.noteFailure(f)
 	if g.first == g.lost && errors.Is(f, ErrMismatch) {
 		return f
 	}
@@ -62,7 +74,7 @@ func (g *Group) firstCause(f *Failure) *Failure {
 // reported notes that a call has failed. What the program does next follows from that.
 func (g *Group) reported(cause error) {
 	if f, ok := errors.AsType[*Failure](cause); ok && !g.closed {
-		g.first = cmp.Or(g.first, f)
+		g.noteFailure(f)
 	}
 }
 
@@ -198,7 +210,8 @@ func (g *Group) abortPastLimits() {
 // onLoss notes the first rank that is lost without a word, and passes that on.
 func (g *Group) onLoss(f *Failure) {
 	if g.lost == nil {
-		g.lost, g.first = f, cmp.Or(g.first, f)
+		g.lost = f
+		g.noteFailure(f)
 		g.sendAll(g.lossNotice())
 	}
 }

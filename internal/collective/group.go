@@ -1,6 +1,7 @@
 package collective
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -84,6 +85,9 @@ type Group struct {
 	retired bool
 	shrink  shrink
 
+	broken     context.Context // ends when first is set
+	markBroken context.CancelCauseFunc
+
 	controls            engine.Completions
 	scheduled, watching bool
 	timer               *time.Timer
@@ -97,6 +101,7 @@ func New(cfg Config) *Group {
 		id: cfg.ID, table: cfg.Table, pool: cfg.Pool, queue: cfg.Queue, progress: cfg.Progress,
 		ranks: cfg.Ranks, registry: cfg.Registry, logger: cfg.Logger, warnAfter: cfg.WarnAfter,
 	}
+	g.broken, g.markBroken = context.WithCancelCause(context.Background())
 	g.host, _ = cfg.Progress.(Host)
 	if cfg.Ranks == nil {
 		g.ranks = peerList(cfg.Peers)

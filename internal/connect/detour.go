@@ -28,7 +28,7 @@ func (n *Node) explain(peer *link.Hello, provider string, passed passes) {
 	default:
 		peer.Detour = passed.Error()
 		n.fellBack.Do(func() {
-			n.cfg.Logger.Warn("a peer on this host is not reached by shared memory; further such peers are not logged",
+			n.cfg.Logger.Warn("a peer on this machine is not reached by shared memory; further such peers are not logged",
 				param.SubsystemKey, "ep_ctrl", "peer", peer.Name, "provider", provider, "cause", peer.Detour, "remedy", shareADirectory)
 		})
 	}

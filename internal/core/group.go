@@ -211,6 +211,9 @@ func (g *Group) Fail(rank int, err error) {
 	g.inner.Fail(&collective.Failure{Rank: rank, Err: err})
 }
 
+// Broken returns a context that ends with the group's first failure as its cause.
+func (g *Group) Broken() context.Context { return g.inner.Broken() }
+
 // FirstCause returns why an open group is broken, or nil.
 func (g *Group) FirstCause() *collective.Failure {
 	g.shard.Lock()

@@ -16,7 +16,7 @@ import (
 
 // packages are those that a fragment may use without importing them.
 var packages = []string{
-	"bytes", "context", "crypto/tls", "errors", "fmt", "log", "net", "net/http", "os", "sync/atomic", "time",
+	"bytes", "cmp", "context", "crypto/tls", "errors", "fmt", "log", "net", "net/http", "os", "sync/atomic", "time",
 	typed.Module, typed.Module + "/ofi", typed.Module + "/weftnet", typed.Module + "/hmem",
 	typed.Module + "/hmem/cuda", typed.Module + "/provider/verbs", typed.Module + "/provider/libfabric",
 }
