@@ -134,7 +134,7 @@ func (s *Session) pull(op *Op) int64 {
 	if op.Kind == Recv {
 		rkey = op.message.bytes
 	}
-	direct, rest := s.direct, link.Copy{Local: op.Buffer, Off: op.off, End: op.end, RKey: rkey, Done: op.whenCopied()}
+	direct, rest := s.direct, link.Copy{Local: op.Buffer, Off: op.off, End: op.end, RKey: rkey, MayFault: op.mayFault(), Done: op.whenCopied()}
 	if !s.copiesAside() {
 		s.leave(op, op.end-op.off)
 	}

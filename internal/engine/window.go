@@ -23,7 +23,7 @@ type closingWindow struct {
 // opened only if that frame has room.
 func (s *Session) expose(op *Op, header int) (rkey []byte) {
 	if !s.absent() && (header == 0 || !s.traits.RDMA || s.conn.Reserve(header+link.MaxRKey) != nil) {
-		rkey, op.Extend().window = s.direct.Expose(s.engine.rkey[:0], op.Buffer, link.Terms{})
+		rkey, op.Extend().window = s.direct.Expose(s.engine.rkey[:0], op.Buffer, link.Terms{Access: op.Kind != Send, MayFault: op.Kind == RemoteRead && op.mayFault()})
 	}
 	return rkey
 }

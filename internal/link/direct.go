@@ -24,11 +24,15 @@ type Direct interface {
 const MaxRKey = 128
 
 // Terms are those of a Window. The zero value opens bytes to be read once, and only a
-// link with Traits.RDMA is asked for more.
+// link with Traits.RDMA is asked for one that is Standing or Writable.
 type Terms struct {
 	Standing bool // for any number of accesses
 	Writable bool
 	Stable   bool // the memory is sure to stay mapped
+	// Access says that the bytes are a write's or a read's. No copy may then follow an abrupt Close,
+	// even one that fails: it would store later bytes in a region, or show those of one that has closed.
+	Access   bool
+	MayFault bool // as in Copy
 }
 
 // Window is memory that the peer can reach.
@@ -49,6 +53,7 @@ type Copy struct {
 	RKey     []byte
 	Remote   int64 // where in the Window the start of Local belongs
 	Write    bool
+	MayFault bool // Local is a region's, and a link that would not survive its fault declines
 	// Done says whether all the bytes are in place, and visible there. If not, some may
 	// be. It may do what a Receiver does.
 	Done func(ok bool)

@@ -104,8 +104,8 @@ type Traits struct {
 	// RDMA says that the link is Direct by an adapter, which copies in both directions
 	// while the caller goes on, and survives memory that faults.
 	RDMA bool
-	// Striped says that the link is Direct by further streams. Its copies also go on while
-	// the caller does and survive memory that faults, but only read, and stop with the peer.
+	// Striped says that the link is Direct by further connections. Its copies also go on while
+	// the caller does and survive memory that faults, but only read, and may stop with the peer.
 	Striped bool
 }
 

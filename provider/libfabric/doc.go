@@ -21,9 +21,9 @@
 // It has never run on a vendor's hardware. With both ends on one host, the link suite, the
 // conformance suite and the killing of a peer have passed over these:
 //
-//   - tcp;ofi_rxm, shm and sockets of libfabric 1.17, in CI. CI also runs the fault suite over that
-//     tcp, apart from the tests of what the limits below rule out.
-//   - tcp and shm of 2.6, in CI without the conformance suite.
+//   - tcp;ofi_rxm, shm and sockets of libfabric 1.17, in CI.
+//   - tcp and shm of 2.6, in CI without the conformance suite. The fault suite passes over tcp and
+//     shm of both, apart from the tests of what the limits below rule out.
 //   - verbs;ofi_rxm of 1.17, on Soft-RoCE in an emulated guest, in CI with WEFT_CI_ALL=1.
 //   - psm3 of Intel MPI's 2.2, by its shared memory, and ucx of 2.6, on UCX 1.22 with no adapter.
 //     Neither is in CI.
@@ -31,22 +31,33 @@
 // With psm3 forced onto its TCP sockets, killing one peer also stopped delivery to another, whose
 // operations then failed. psm3 aborts the process when it cannot connect to a peer.
 //
-// # Large messages
+// # Large transfers
 //
-// The receiver reads a large message straight from the sender's buffer only where that needs
-// nothing of the sender's process:
+// The provider's own RMA moves these with no copy, if they are one run of host memory:
 //
-//   - Over shm, from 64 KiB, if a trial shows that it reads by process_vm_readv. Release 1.17 does,
-//     and 2.6 does not.
-//   - Over cxi and gni, and over efa if its adapter does the reads, from 1 MiB, unless the program
-//     had loaded libfabric before Weft did.
+//   - Over tcp and net, messages, writes and reads from 64 KiB. The region must be from Alloc or on
+//     Go's heap, since the provider would not survive a fault in other memory.
+//   - Over verbs, cxi, gni and efa, the same from 1 MiB, on any region. Each transfer registers both
+//     buffers. With efa the peer must be on another host.
+//   - Over shm, messages from 64 KiB, if a trial shows that it reads by process_vm_readv. Nothing
+//     could stop such a read after a cancel or a Region.Close, so writes and reads are copied.
 //
-// Such reads have run only over shm and over the tests' own provider.
+// Except on shm, that takes a second endpoint, which is opened in the background at the first large
+// transfer. It also needs Weft to have loaded libfabric before anything else in the process did.
+// To stop a read, as after a cancel or a peer's death in mid-transfer, Weft waits up to 6 ms and
+// then closes that endpoint. The process's other transfers start again with copies, and do without
+// it for 0.1 to 2 s. RMA has run over tcp, shm, verbs on Soft-RoCE, and the tests' own provider.
 //
 // # Limits
 //
-//   - All else is copied into a packet and out of it, Weft's own reads and writes too, and is then
-//     slower than on the provider itself. GPU memory is staged.
+//   - All else is copied into a packet and out of it, and is slower than on the provider itself.
+//     That includes all on ucx, opx and the psm family, which may cache registrations of pages that
+//     Go's runtime has replaced. GPU memory is staged.
+//   - On an adapter, whoever can reach the second endpoint and guesses a key can read a buffer
+//     while it is being sent.
+//   - shm needs both processes in one PID namespace, with /proc and a common /dev/shm, where each
+//     peer takes a sparse file of 16 MiB. Release 2.6 may crash if descriptors run out just as a
+//     peer connects.
 //   - An endpoint keeps 4 MiB of receives posted, and up to 4 MiB more for each busy peer, beside
 //     the provider's own memory. It gives none back until it closes.
 //   - No packet is encrypted, so with TLS set the link runs only over shm and sm2. A secret admits
@@ -59,7 +70,7 @@
 // # Sharing a process with libfabric
 //
 //   - Signal handlers that a provider installs are taken out again, since Go's runtime does not
-//     survive them. So libfabric's shm leaves its file in /dev/shm if a signal ends the process.
+//     survive them.
 //   - FI_PROVIDER and FI_HOOK are Weft's, and are hidden from the library. FI_LOG_LEVEL is read by
 //     both.
 //   - The library's cache of registrations is turned off, since it would not see Go's runtime

@@ -101,8 +101,8 @@ type remote struct {
 }
 
 // withEchoes runs a test on each provider, with n other processes.
-func withEchoes(t *testing.T, n int, test func(*testing.T, context.Context, []remote)) {
-	for _, provider := range fitest.Providers("tcp,shm,sockets") {
+func withEchoes(t *testing.T, providers string, n int, test func(*testing.T, context.Context, []remote)) {
+	for _, provider := range fitest.Providers(providers) {
 		t.Run(provider, func(t *testing.T) {
 			fitest.Need(t, provider)
 			e, ctx := openOn(t, prefix+provider), testContext(t)
@@ -116,12 +116,7 @@ func withEchoes(t *testing.T, n int, test func(*testing.T, context.Context, []re
 				cmd.Stderr, cmd.Cancel = os.Stderr, e.Close
 				cmd.WaitDelay = time.Minute
 				check(t, cmd.Start())
-				t.Cleanup(func() {
-					_ = cmd.Wait() // some are killed, and libfabric's shm then leaves its file
-					for _, file := range must(filepath.Glob(fmt.Sprintf("/dev/shm/%d:%d:*", cmd.Process.Pid, os.Getuid()))) {
-						os.Remove(file)
-					}
-				})
+				t.Cleanup(func() { _ = cmd.Wait() }) // some are killed
 				hello := must(e.Recv(ctx, weft.Match{Ignore: ^weft.Tag(0)}, nil))
 				remotes = append(remotes, remote{hello.From, weft.Key(hello.Tag), cmd.Process})
 			}
@@ -144,7 +139,7 @@ func (r remote) exercise(ctx context.Context, size int) error {
 }
 
 func TestPeersShareAnEndpointAndFailApart(t *testing.T) {
-	withEchoes(t, 3, func(t *testing.T, ctx context.Context, remotes []remote) {
+	withEchoes(t, "tcp,shm,sockets", 3, func(t *testing.T, ctx context.Context, remotes []remote) {
 		var all sync.WaitGroup
 		for _, r := range remotes {
 			all.Go(func() {
@@ -167,6 +162,44 @@ func TestPeersShareAnEndpointAndFailApart(t *testing.T) {
 			t.Errorf("a write to a process that was killed gave %v", err)
 		}
 		check(t, running.exercise(ctx, largest))
+	})
+}
+
+func TestLargeTransfersGoByTheProvidersReads(t *testing.T) {
+	withEchoes(t, "tcp,shm", 1, func(t *testing.T, ctx context.Context, remotes []remote) {
+		r := remotes[0]
+		ways := map[string]uint64{"shm": 2, "tcp": 4, "verbs": 4}[strings.TrimPrefix(r.Path(), prefix)] // on shm, only the messages
+		for moved := uint64(0); moved < ways*largest; {                                                 // the first may come before the RMA endpoints
+			before := r.Stats().Ways.OneCopy
+			check(t, r.exercise(ctx, largest))
+			moved = r.Stats().Ways.OneCopy - before
+		}
+	})
+}
+
+// libfabric's shm has a spin lock that a busy peer holds for much of the time.
+func TestAPeerThatHaltsAtAnyMomentHoldsUpNoOther(t *testing.T) {
+	withEchoes(t, "shm", 2, func(t *testing.T, ctx context.Context, remotes []remote) {
+		busy, other := remotes[0], remotes[1]
+		ended := make(chan error)
+		go func() {
+			var err error
+			for err == nil {
+				err = busy.exercise(ctx, 1<<20)
+			}
+			ended <- err
+		}()
+		for range 20 {
+			check(t, other.exercise(ctx, 100<<10))
+			check(t, busy.process.Signal(syscall.SIGSTOP))
+			check(t, other.exercise(ctx, 100<<10))
+			check(t, busy.process.Signal(syscall.SIGCONT))
+		}
+		check(t, busy.process.Kill())
+		if err := <-ended; !errors.Is(err, weft.ErrPeerLost) {
+			t.Errorf("a transfer with a process that was killed gave %v", err)
+		}
+		check(t, other.exercise(ctx, 100<<10))
 	})
 }
 

@@ -25,6 +25,7 @@ func (p *Port) Connect(ctx context.Context, ch *control.Channel, path string) (l
 	rand.Read(token[:])
 	c := &pipe{port: p, token: binary.LittleEndian.Uint64(token[:]), armed: true}
 	c.control, c.asleep, c.peerAsleep = ch, true, true
+	c.reads = p.readsFor(ch)
 	p.hold()
 	if err := c.connect(ctx); err != nil {
 		c.Close()
@@ -41,7 +42,7 @@ func (p *pipe) connect(ctx context.Context) error {
 	p.port.mu.Lock()
 	err = p.port.err
 	if err == nil {
-		p.route, err = p.port.routeTo(name)
+		p.route, err = p.port.routeTo(p.port.endpoint, name)
 		p.port.pipes[p.token] = p
 	}
 	p.port.mu.Unlock()
@@ -50,7 +51,7 @@ func (p *pipe) connect(ctx context.Context) error {
 	}
 	p.serving.Go(p.serveControl)
 
-	g := greeting{pipe: p, first: p.control.Dialler}
+	g := greeting{pipe: p, name: name, first: p.control.Dialler, mapped: p.port.guards == nil}
 	for began := time.Now(); ; time.Sleep(min(time.Since(began)/16, minTick)) {
 		if done, err := g.step(); done {
 			return nil
@@ -82,6 +83,8 @@ func (p *pipe) exchangeHellos(ctx context.Context) (name []byte, err error) {
 		return nil, fmt.Errorf("%w: its libfabric chose %.255q, and ours %q", fault.Refused, other, provider)
 	}
 	p.peerToken, p.packetSize = le.Uint64(b), min(packetSize, e.PacketSize)
+	p.window = windowFor(p.packetSize)
+	p.inbox = make([]fi.Arrival, p.window)
 	return slices.Clone(names[:nameLen]), nil
 }
 
@@ -93,6 +96,8 @@ const greetAgain = 20 * time.Millisecond
 // dialler goes first, so that the two do not race to make one.
 type greeting struct {
 	*pipe
+	name                []byte // the peer's
+	mapped              bool   // see fi.Endpoint.FindPeer
 	first, acknowledged bool
 	due                 time.Time
 	pause               time.Duration
@@ -102,6 +107,11 @@ type greeting struct {
 func (g *greeting) step() (done bool, err error) {
 	g.port.mu.Lock()
 	defer g.port.mu.Unlock()
+	if !g.mapped && g.err == nil {
+		_, g.refusal = g.transmit(nil, nil)
+		g.mapped, err = g.port.endpoint.FindPeer(g.name)
+		return false, err
+	}
 	g.port.drain()
 	if g.heard && !g.acknowledged {
 		g.acknowledged = true

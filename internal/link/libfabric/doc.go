@@ -7,12 +7,13 @@
 // contexts. Peers are admitted on Weft's TCP port, so they also need an IP route. They swap their
 // names on the fabric there, with a random 64-bit token that each packet must carry.
 //
-// A packet's header is three little-endian 64-bit words: the receiver's token, the packet's number,
-// and how many packets its sender has read. A sender stays within 32 packets of what its peer has
-// read, and the receiver puts them in order.
+// A packet's header is four little-endian 64-bit words: the receiver's token, the packet's number,
+// how many packets its sender has read, and how often that has abandoned reads. A sender stays
+// within 32 packets of what its peer has read, or 256 if they hold 4 KiB or less, and the
+// receiver puts them in order.
 //
-// The TCP connection stays open as the control channel. After the hello, the body of each message
-// is three such counts: of packets sent, arrived and read.
+// The TCP connection stays open as the control channel. The body of a message is three such
+// counts, of packets sent, arrived and read, unless it is given here.
 //
 //   - 1, hello: The token (8 bytes), the packet size (4), the length of the name on the fabric (2),
 //     that name, and the provider's.
@@ -21,21 +22,19 @@
 //   - 4, ping, and 5, pong: What has arrived? A sender asks before it closes, and while packets are
 //     unconfirmed.
 //   - 6, heard: Your first packet has crossed the fabric.
+//   - 7, RMA: The number of my RMA endpoint (8 bytes) and its name, or 0 once it has closed.
+//   - 8, process: On shm, before the hello. shm_linux.go has its body, and says why each link to
+//     another process has an endpoint of its own there.
 //
 // A peer that goes on answering but gets no packets is lost within PeerTimeout, with an error that
 // names the provider.
 //
-// # Large messages
+// # Large transfers
 //
-// The receiver reads a large message straight from the sender's buffer, by fi_read, where that
-// needs nothing of the sender's process. A read cannot be cancelled, so on a provider such as tcp
-// it could land long after its receive had been. On verbs, a read of a cancelled send would end the
-// connection; that is why package verbs reads on a second queue pair.
-//
-// The remote key is six 64-bit words: the buffer's address, key and length, and then the address,
-// key and value of a random word. The sender clears that word when it takes the buffer back, and
-// the receiver reads it last. A cancelled receive waits for the 2 MiB that may be in flight. If
-// they have not come within PeerTimeout, the endpoint is closed, and all its peers are lost.
+// The side that is to get the bytes of a large message, write or read takes them straight from the
+// other's buffer, by fi_read. A read cannot be cancelled, so reads have a second endpoint, which is
+// closed when one must be stopped. rma_linux.go has the argument, target_linux.go the remote key,
+// and fi.Reads the differences among providers.
 //
 // # What providers require
 //
@@ -44,7 +43,7 @@
 //
 //   - FI_CONTEXT, FI_CONTEXT2, FI_MSG_PREFIX: Each buffer has room for both before it.
 //   - FI_MR_LOCAL, FI_MR_ALLOCATED: The link's own buffers are registered 16 at a time, and a
-//     message that is read for that transfer.
+//     buffer that is read for that transfer.
 //   - FI_MR_ENDPOINT: Each registration is bound, enabled, and closed before the endpoint.
 //   - FI_MR_VIRT_ADDR, FI_MR_PROV_KEY: The remote key has the provider's address and key. With
 //     FI_MR_RAW nothing is read.

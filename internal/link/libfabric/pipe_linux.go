@@ -13,9 +13,9 @@ import (
 	"github.com/weft/weft/internal/link/libfabric/fi"
 )
 
-// A packet starts with its receiver's token, its number, and how many packets its
-// sender has read. One with nothing more has no number of its own.
-const headerSize = 24
+// A packet starts with its receiver's token, its number, how many packets its sender
+// has read, and how often that has abandoned reads. One with nothing more has no number of its own.
+const headerSize = 32
 
 // chase is how long a pipe stays awake after it last moved, if the provider has
 // packets on their way. They need polling, and the progress goroutine's polls are a millisecond apart.
@@ -28,7 +28,8 @@ type pipe struct {
 	token      uint64 // in packets to us
 	peerToken  uint64
 	packetSize int
-	err        error // reported after all that has arrived
+	window     uint64 // in packets
+	err        error  // reported after all that has arrived
 
 	sent, peerHas, peerRead uint64
 	inFlight                uint64 // sends that the provider has not ended
@@ -39,11 +40,11 @@ type pipe struct {
 	refused                 bool // and the provider was the cause
 	draining, handingOff    bool // Reached has said no, for each stage
 
-	inbox         [window]fi.Arrival
-	offset        int    // into the packet that is being read
-	arrived, read uint64 // in order
-	told          uint64 // how many the peer has been told are read
-	expected      uint64 // how many the peer has said that it sent
+	inbox         []fi.Arrival // as long as the window
+	offset        int          // into the packet that is being read
+	arrived, read uint64       // in order
+	told          uint64       // how many the peer has been told are read
+	expected      uint64       // how many the peer has said that it sent
 
 	wake            func()
 	armed, notified bool
@@ -51,7 +52,9 @@ type pipe struct {
 	chasedAt        time.Time
 	signalling
 	progressState
-	reader
+	rmaPeer
+	origin
+	target
 }
 
 func (p *pipe) Start(wake func()) link.Traits {
@@ -59,7 +62,7 @@ func (p *pipe) Start(wake func()) link.Traits {
 	defer p.port.mu.Unlock()
 	p.wake = wake
 	p.notify()
-	return link.Traits{Fd: -1}
+	return link.Traits{Fd: -1, Striped: p.reads != fi.NoReads}
 }
 
 // handedOff comes only while a question stands, or to begin one.
@@ -71,7 +74,7 @@ func (p *pipe) handedOff() bool {
 }
 
 func (p *pipe) readable() bool { return p.read < p.arrived || p.err != nil }
-func (p *pipe) hasRoom() bool  { return p.sent-p.peerRead < window }
+func (p *pipe) hasRoom() bool  { return p.sent-p.peerRead < p.window }
 
 // notify wakes the owner, if it has something to do.
 func (p *pipe) notify() {
@@ -139,6 +142,7 @@ func (p *pipe) transmit(a, b []byte) (int, error) {
 	binary.LittleEndian.PutUint64(packet, p.peerToken)
 	binary.LittleEndian.PutUint64(packet[8:], p.sent)
 	binary.LittleEndian.PutUint64(packet[16:], p.read)
+	binary.LittleEndian.PutUint64(packet[24:], p.abandoned)
 	n := copy(packet[headerSize:], a)
 	n += copy(packet[headerSize+n:], b)
 	buffer.Done = p
@@ -179,16 +183,18 @@ func (p *pipe) take(a fi.Arrival) {
 	number, read := binary.LittleEndian.Uint64(a.Bytes[8:]), binary.LittleEndian.Uint64(a.Bytes[16:])
 	p.heard = true
 	p.learn(read, read)
+	p.onAbandoned(binary.LittleEndian.Uint64(a.Bytes[24:]))
+	p.onPrompt()
 	p.schedule(true)
-	switch slot := &p.inbox[number%window]; {
+	switch slot := &p.inbox[number%p.window]; {
 	case a.Len == headerSize || p.err != nil:
 		p.port.endpoint.Release(a.Buffer)
-	case number-p.read >= window || slot.Buffer != nil:
+	case number-p.read >= p.window || slot.Buffer != nil:
 		p.port.endpoint.Release(a.Buffer)
-		p.fail(fmt.Errorf("%w: packet %d is repeated, or outside the %d from %d", fault.Protocol, number, window, p.read))
+		p.fail(fmt.Errorf("%w: packet %d is repeated, or outside the %d from %d", fault.Protocol, number, p.window, p.read))
 	default:
 		*slot = a
-		for p.arrived-p.read < window && p.inbox[p.arrived%window].Buffer != nil {
+		for p.arrived-p.read < p.window && p.inbox[p.arrived%p.window].Buffer != nil {
 			p.arrived++
 		}
 	}
@@ -217,7 +223,7 @@ func (p *pipe) Read(a, b []byte) (int, error) {
 	}
 	n := p.copyOut(a)
 	n += p.copyOut(b)
-	if p.read-p.told >= window/2 && p.err == nil {
+	if p.read-p.told >= p.window/2 && p.err == nil {
 		p.giveCredit()
 	}
 	return n, nil
@@ -225,7 +231,7 @@ func (p *pipe) Read(a, b []byte) (int, error) {
 
 func (p *pipe) copyOut(to []byte) (n int) {
 	for n < len(to) && p.read < p.arrived {
-		packet := &p.inbox[p.read%window]
+		packet := &p.inbox[p.read%p.window]
 		copied := copy(to[n:], packet.Bytes[headerSize+p.offset:packet.Len])
 		n += copied
 		p.offset += copied
@@ -267,13 +273,16 @@ func (p *pipe) Arm(room bool) link.Wait {
 }
 
 func (p *pipe) chasing() bool {
-	if !p.refused && p.inFlight == 0 && p.expected <= p.arrived && len(p.pulls) == 0 {
+	limit := chase
+	if len(p.pulls) > 0 || p.serves() {
+		limit = readChase
+	} else if !p.refused && p.inFlight == 0 && p.expected <= p.arrived {
 		return false
 	}
-	if moves := p.sent + p.arrived + p.expected - p.inFlight + p.readsEnded; moves != p.chased {
+	if moves := p.sent + p.arrived + p.expected - p.inFlight + p.readsEnded + p.prompts; moves != p.chased {
 		p.chased, p.chasedAt = moves, time.Now()
 	}
-	return time.Since(p.chasedAt) < chase
+	return time.Since(p.chasedAt) < limit
 }
 
 func (p *pipe) setArmed(armed bool) {
@@ -302,13 +311,13 @@ func (p *pipe) Reached(stage link.Stage) bool {
 	return !p.draining && !p.swallowed
 }
 
-func (*pipe) Health() link.Health { return link.Health{} }
+func (p *pipe) Health() link.Health { return link.Health{Fetched: p.fetched.Load()} }
 
 func (p *pipe) Close() error {
 	port := p.port
 	port.mu.Lock()
 	p.wake = nil
-	p.closeReads()
+	p.closeRMA()
 	if p.sent+p.arrived > 0 {
 		p.signal(kindPong) // so that the peer knows which of its packets have arrived
 	}
@@ -320,7 +329,7 @@ func (p *pipe) Close() error {
 			port.endpoint.Release(p.inbox[i].Buffer)
 		}
 	}
-	p.inbox, p.arrived = [window]fi.Arrival{}, p.read
+	p.inbox, p.arrived = nil, p.read
 	if p.route != nil {
 		port.leave(p.route)
 	}

@@ -13,13 +13,21 @@ import (
 )
 
 const (
-	// window is how many packets a peer may send beyond those that have been read.
-	window = 32
+	// A peer may send minWindow packets beyond those that have been read, or maxWindow if they
+	// are as short as shm's.
+	minWindow, maxWindow = 32, 256
 	// maxIdleRoutes is how many addresses stay in the vector with no link to them.
 	// Removing one can break a connection that its peer is just using again, but
 	// some vectors hold only 256.
 	maxIdleRoutes = 32
 )
+
+func windowFor(packetSize int) uint64 {
+	if packetSize <= 4<<10 {
+		return maxWindow
+	}
+	return minWindow
+}
 
 // Port is one endpoint, and the links that share it. Adapters have few hardware
 // contexts, and psm allows a process only one endpoint.
@@ -28,13 +36,19 @@ type Port struct {
 	endpoint *fi.Endpoint
 	err      error // why the endpoint is of no more use
 	pipes    map[uint64]*pipe
-	routes   map[string]*route // by the peer's name
-	idle     []*route          // oldest first
 	openedAt time.Time
+	guards   *guardFile // on shm, with a peer in another process
+	addresses
 	progressLoop
-	windows
+	rmaState
 
 	users int // under opened's lock
+}
+
+// addresses is what is in an endpoint's address vector.
+type addresses struct {
+	routes map[string]*route // by the peer's name
+	idle   []*route          // oldest first
 }
 
 // route is a peer's endpoint, which several pipes may lead to.
@@ -57,11 +71,11 @@ func Open(o *fi.Offer) (*Port, error) {
 	defer opened.Unlock()
 	p := opened.ports[o]
 	if p == nil {
-		e, err := fi.Open(o, 2*window)
+		e, err := fi.Open(o, 2*int(windowFor(o.PacketSize())))
 		if err != nil {
 			return nil, fmt.Errorf("opening %s on %s: %w", o.Provider, o.Domain, err)
 		}
-		p = &Port{endpoint: e, openedAt: time.Now(), pipes: make(map[uint64]*pipe), routes: make(map[string]*route)}
+		p = &Port{endpoint: e, openedAt: time.Now(), pipes: make(map[uint64]*pipe)}
 		p.startProgress()
 		opened.ports[o] = p
 	}
@@ -87,13 +101,18 @@ func (p *Port) Release() {
 		delete(opened.ports, o)
 	}
 	p.stopProgress()
+	p.releaseRMA()
 	p.endpoint.Close()
+	p.guards.unmap()
 }
 
 // progress drives the endpoint once, for the pipe that is being polled or for
 // none, and reports whether anything ended.
 func (p *Port) progress(polled *pipe) bool {
 	if p.err != nil {
+		return false
+	}
+	if polled != nil && p.endpoint.Idle() {
 		return false
 	}
 	arrivals, moved, err := p.endpoint.Poll()
@@ -126,7 +145,7 @@ func (p *Port) fail(err error) {
 
 // drain is progress until nothing more has arrived, within a bound.
 func (p *Port) drain() (moved bool) {
-	for range 4 * window {
+	for range 4 * minWindow {
 		if !p.progress(nil) {
 			break
 		}
@@ -135,30 +154,33 @@ func (p *Port) drain() (moved bool) {
 	return moved
 }
 
-func (p *Port) routeTo(name []byte) (*route, error) {
-	r := p.routes[string(name)]
+func (a *addresses) routeTo(e *fi.Endpoint, name []byte) (*route, error) {
+	r := a.routes[string(name)]
 	if r == nil {
-		for len(p.idle) > maxIdleRoutes {
-			p.endpoint.Remove(p.idle[0].address)
-			delete(p.routes, p.idle[0].name)
-			p.idle = slices.Delete(p.idle, 0, 1)
+		for len(a.idle) > maxIdleRoutes {
+			e.Remove(a.idle[0].address)
+			delete(a.routes, a.idle[0].name)
+			a.idle = slices.Delete(a.idle, 0, 1)
 		}
-		address, err := p.endpoint.Insert(name)
+		address, err := e.Insert(name)
 		if err != nil {
 			return nil, err
 		}
 		r = &route{name: string(name), address: address}
-		p.routes[r.name] = r
+		if a.routes == nil {
+			a.routes = make(map[string]*route)
+		}
+		a.routes[r.name] = r
 	} else if r.users == 0 {
-		p.idle = slices.DeleteFunc(p.idle, func(other *route) bool { return other == r })
+		a.idle = slices.DeleteFunc(a.idle, func(other *route) bool { return other == r })
 	}
 	r.users++
 	return r, nil
 }
 
-func (p *Port) leave(r *route) {
+func (a *addresses) leave(r *route) {
 	r.users--
 	if r.users == 0 {
-		p.idle = append(p.idle, r)
+		a.idle = append(a.idle, r)
 	}
 }

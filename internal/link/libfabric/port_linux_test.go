@@ -42,6 +42,7 @@ func twoPorts(t *testing.T, provider string) (ports [2]*Port) {
 	for i := range ports {
 		ports[i] = must(Open(new(*offer)))
 		t.Cleanup(ports[i].Release)
+		ports[i].endpoint.Unlink()
 	}
 	// Two of shm's endpoints in one process use each other's memory after one has
 	// closed, and in release 2.6 lose messages. A real process has only one.
@@ -123,10 +124,14 @@ func TestEveryModeIsHonoured(t *testing.T) {
 	}
 }
 
-func mute() {
-	setenv := must(purego.Dlsym(purego.RTLD_DEFAULT, "setenv"))
-	name := must(unix.BytePtrFromString("STRICT_MUTE"))
-	purego.SyscallN(setenv, uintptr(unsafe.Pointer(name)), uintptr(unsafe.Pointer(name)), 1)
+// setInC sets or unsets a variable of C's environment.
+func setInC(variable string, set bool) {
+	function := "unsetenv"
+	if set {
+		function = "setenv"
+	}
+	name := must(unix.BytePtrFromString(variable))
+	purego.SyscallN(must(purego.Dlsym(purego.RTLD_DEFAULT, function)), uintptr(unsafe.Pointer(name)), uintptr(unsafe.Pointer(name)), 1)
 }
 
 // failure polls until the link ends.
@@ -153,7 +158,7 @@ func TestAFabricThatFallsSilentIsNamed(t *testing.T) {
 	a.Start(func() {})
 	ports[0].mu.Lock()
 	ports[1].mu.Lock()
-	mute()
+	setInC("STRICT_MUTE", true)
 	for _, p := range ports[0].pipes {
 		p.control.Timeout = 40 * time.Millisecond
 	}
@@ -174,7 +179,7 @@ func TestAFabricThatFallsSilentIsNamed(t *testing.T) {
 func TestAPeerThatBreaksTheRulesIsDropped(t *testing.T) {
 	ports := twoPorts(t, fitest.Providers("tcp")[0])
 	for name, offend := range map[string]func(*pipe){
-		"a packet past the window": func(p *pipe) { p.sent = window; must(p.transmit([]byte{1}, nil)); p.ring() },
+		"a packet past the window": func(p *pipe) { p.sent = p.window; must(p.transmit([]byte{1}, nil)); p.ring() },
 		"a packet twice": func(p *pipe) {
 			p.sent = 3
 			must(p.transmit([]byte{1}, nil))

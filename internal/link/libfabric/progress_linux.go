@@ -99,6 +99,7 @@ func (p *Port) tick() (next time.Duration, busy bool) {
 	attended := p.polled && p.awake > 0
 	p.polled = false
 	moved := !attended && p.drain()
+	moved = p.progressRMA() || moved
 	now, quiet := time.Now(), 8*maxTick
 	p.active = slices.DeleteFunc(p.active, func(each *pipe) bool {
 		each.listed = each.tick(now, attended)
@@ -127,7 +128,7 @@ func (p *pipe) tick(now time.Time, attended bool) bool {
 	if p.err != nil {
 		return false
 	}
-	p.readRefused = false // so that its owner tries again
+	p.tickReads(now)
 	p.notify()
 	if p.moved {
 		p.moved, p.movedAt, p.widened = false, now, false
@@ -139,13 +140,13 @@ func (p *pipe) tick(now time.Time, attended bool) bool {
 	if !p.stuck() {
 		p.stuckAt, p.stuckSince = p.peerHas, now
 	}
-	if idle > 0 && (p.owed() || p.wanting && p.peerRead+window <= p.peerHas && idle > lingering) || p.draining && p.owed() {
+	if idle > 0 && (p.owed() || p.wanting && p.peerRead+p.window <= p.peerHas && idle > lingering) || p.draining && p.owed() {
 		p.ping()
 	}
 	// Peers that stopped in mid-packet may be holding every posted receive.
 	if p.expected > p.arrived && idle > lingering && !p.widened {
 		p.widened = true
-		p.port.endpoint.Widen(window)
+		p.port.endpoint.Widen(int(p.window))
 	}
 	return len(p.pulls) > 0 || len(p.windows) > 0 || !p.asleep || p.owed() || p.wanting || p.expected > p.arrived || p.read < p.arrived && !p.notified
 }

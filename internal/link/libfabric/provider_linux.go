@@ -128,15 +128,17 @@ func open(n *connect.Node, name, beneath string) (connect.Driver, error) {
 }
 
 func (d *driver) setUp(ctx context.Context, ch *control.Channel) (link.Conn, error) {
-	ours, theirs := ch.Local.WithZone(""), ch.Remote.WithZone("")
-	if d.local && ours != theirs && !theirs.IsLoopback() {
+	if d.local && !onThisHost(ch) {
 		return nil, fmt.Errorf("%w: it reaches this host alone", connect.ErrUnsuited)
 	}
-	p, err := d.port(nearest(d.offers, ours))
+	p, err := d.port(nearest(d.offers, ch.Local.WithZone("")))
 	if err != nil {
 		return nil, err
 	}
 	defer p.Release()
+	if p.endpoint.Offer.Core() == "shm" {
+		return p.connectShm(ctx, ch, d.Provider)
+	}
 	return p.Connect(ctx, ch, d.Provider)
 }
 
@@ -155,6 +157,7 @@ func (d *driver) port(offers []*fi.Offer) (*Port, error) {
 	for _, o := range offers {
 		p, err := Open(o)
 		if err == nil {
+			p.endpoint.Unlink() // on shm, only this process uses it
 			d.ports[o] = p
 			return Open(o)
 		}

@@ -12,15 +12,17 @@ import (
 // Many providers have nothing to sleep on, and most never report a peer's death. So the
 // control channel is the doorbell too, and tells what has arrived.
 //
-// After the hello, each message is a signal: three counts, of the packets that its sender
+// After the hello, each message but kindRMA is a signal: three counts, of the packets that its sender
 // has sent, has and has read.
 const (
-	kindHello  control.Kind = 1 + iota
-	kindAsleep              // I have stopped polling: ring with your next packet
-	kindRing                // packets are on their way
-	kindPing                // take in what has reached you, and answer
-	kindPong                // the answer
-	kindHeard               // your first packet has crossed the fabric
+	kindHello   control.Kind = 1 + iota
+	kindAsleep               // I have stopped polling: ring with your next packet
+	kindRing                 // packets are on their way
+	kindPing                 // take in what has reached you, and answer
+	kindPong                 // the answer
+	kindHeard                // your first packet has crossed the fabric
+	kindRMA                  // see announce
+	kindProcess              // see connectShm
 
 	signalSize = 3 * 8
 )
@@ -71,11 +73,14 @@ func (p *pipe) ping() {
 // serveControl answers the control channel, and ends the pipe when that ends.
 func (p *pipe) serveControl() {
 	err := p.control.Serve(func(kind control.Kind, body []byte) error {
+		p.port.mu.Lock()
+		defer p.port.mu.Unlock()
+		if kind == kindRMA {
+			return p.onAnnouncement(body)
+		}
 		if len(body) != signalSize {
 			return control.Unexpected(kind, body)
 		}
-		p.port.mu.Lock()
-		defer p.port.mu.Unlock()
 		p.onSignal(kind, body)
 		return p.err
 	})
@@ -96,7 +101,7 @@ func (p *pipe) onSignal(kind control.Kind, body []byte) {
 	switch kind {
 	case kindAsleep:
 		p.peerAsleep = true
-		if has < p.sent {
+		if has < p.sent || p.promptCrossed() {
 			p.ring()
 		}
 	case kindRing:
@@ -104,6 +109,8 @@ func (p *pipe) onSignal(kind control.Kind, body []byte) {
 		if p.expected > p.arrived {
 			p.wakeOwner()
 		}
+		p.onPrompt()
+		news = news || p.serves()
 	case kindPing:
 		p.port.drain()
 		p.signal(kindPong)

@@ -54,7 +54,7 @@ type window struct {
 // Expose implements link.Direct. A transfer that is to go on the link itself gets a
 // Window with no remote key, so that the policy learns how long it takes.
 func (c *Conn) Expose(rkey []byte, b mem.Buffer, terms link.Terms) ([]byte, link.Window) {
-	if terms != (link.Terms{}) || !b.InPlace() || b.Len() < minStriped || !c.cfg.Worthwhile() {
+	if terms.Standing || terms.Writable || !b.InPlace() || b.Len() < minStriped || !c.cfg.Worthwhile() {
 		return rkey, nil
 	}
 	s := c.needSet()

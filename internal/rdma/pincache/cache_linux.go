@@ -110,7 +110,7 @@ func (r *Range) key() Entry {
 // Get returns an Entry for r, which is not empty, to be released. On a miss it
 // calls register, which also says whether its result may serve later callers.
 func (c *Cache) Get(r Range, register func() (_ Registration, reusable bool, _ error)) (*Entry, error) {
-	key, heap := r.key(), r.Bytes != nil && onHeap(r.Bytes)
+	key, heap := r.key(), r.Bytes != nil && OnHeap(r.Bytes)
 	foreign := r.Bytes != nil && !heap
 	mu.Lock()
 	if e := c.find(&key); e != nil && !r.Own && (!foreign || e.stable && r.Stable || !e.stable && watch.settled()) {

@@ -11,8 +11,8 @@ import (
 //go:linkname findObject runtime.findObject
 func findObject(p, refBase, refOff uintptr) (base uintptr, span unsafe.Pointer, index uintptr)
 
-// onHeap reports whether b, which is not empty, is part of an object of Go's heap.
-func onHeap(b []byte) bool { return heapBase(b) != 0 }
+// OnHeap reports whether b, which is not empty, is part of an object of Go's heap.
+func OnHeap(b []byte) bool { return heapBase(b) != 0 }
 
 // heapBase returns the start of that object, or 0.
 func heapBase(b []byte) uintptr {

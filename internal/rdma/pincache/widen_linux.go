@@ -34,7 +34,7 @@ func (c *Cache) Widen(r Range, start, end uintptr) (Range, bool) {
 		return r, false
 	}
 	if r.Bytes != nil {
-		if !onHeap(r.Bytes) && !anonymous(key.start, key.end) { // it is not kept, so every transfer would pin the block
+		if !OnHeap(r.Bytes) && !anonymous(key.start, key.end) { // it is not kept, so every transfer would pin the block
 			return r, false
 		}
 		r.Bytes = unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(&r.Bytes[0]), -int(key.start-start))), end-start)

@@ -54,7 +54,11 @@ func exchange(a, b *process) {
 
 func TestKilledProcessesLeaveNothingAndNeedNoDevShm(t *testing.T) {
 	isolated(t, anyProvider, func(s stage) {
-		if err := unix.Mount("none", "/dev/shm", "tmpfs", unix.MS_RDONLY, "size=4k"); err != nil {
+		flags, size := uintptr(unix.MS_RDONLY), "size=4k"
+		if s.provider.name == "libfabric:shm" { // it needs files there, if only while it connects
+			flags, size = 0, ""
+		}
+		if err := unix.Mount("none", "/dev/shm", "tmpfs", flags, size); err != nil {
 			testenv.Missing(s, "cannot mount over /dev/shm: "+err.Error())
 		}
 		dir := s.TempDir()
@@ -66,6 +70,9 @@ func TestKilledProcessesLeaveNothingAndNeedNoDevShm(t *testing.T) {
 		b.kill()
 		files, err := os.ReadDir(dir)
 		s.check(err)
+		shared, err := os.ReadDir("/dev/shm")
+		s.check(err)
+		files = append(files, shared...)
 		sockets, err := os.ReadFile("/proc/net/unix")
 		if s.check(err); len(files) > 0 || strings.Contains(string(sockets), "@") {
 			s.Errorf("left behind: %v\n%s", files, sockets)
@@ -123,9 +130,17 @@ func TestWithoutSharedMemoryALocalPeerIsReachedAnotherWay(t *testing.T) {
 // the other itself.
 func TestPeersMayBeInDifferentPIDNamespaces(t *testing.T) {
 	isolated(t, local, func(s stage) {
-		inner := func() *process { return s.openIn(launch(s.ctx, s, syscall.CLONE_NEWPID), Options{}) }
+		var o Options
+		inner := func() *process { return s.openIn(launch(s.ctx, s, syscall.CLONE_NEWPID), o) }
+		if s.provider.name != "shm" { // libfabric's trusts a peer's number, so it must give way
+			_, err := s.open(o).connect(s.ctx, inner().addr)
+			if err == nil || !strings.Contains(err.Error(), "another PID namespace") {
+				s.Errorf("connecting gave %v", err)
+			}
+			o.Provider = s.provider.name + ",tcp"
+		}
 		exchange(inner(), inner())
-		exchange(inner(), s.spawn(Options{}))
+		exchange(inner(), s.spawn(o))
 	})
 }
 

@@ -21,7 +21,7 @@ import (
 func (s stage) knock(p *process) net.Conn {
 	s.Helper()
 	network, addr := "tcp", p.addr
-	if s.provider.local {
+	if s.provider.name == "shm" {
 		network, addr = "unix", "@weft/"+addr
 	}
 	c, err := net.Dial(network, addr)

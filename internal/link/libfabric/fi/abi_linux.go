@@ -14,11 +14,17 @@ type info struct {
 	addrFormat uint32
 	srcLen, _  uintptr
 	src        *byte
-	_, _, _    uintptr
+	_, _       uintptr
+	tx         *txAttr
 	rx         *rxAttr
 	ep         *epAttr
 	domain     *domainAttr
 	fabric     *fabricAttr
+}
+
+type txAttr struct {
+	_          [5]uint64
+	injectSize uint64
 }
 
 type rxAttr struct {
@@ -113,6 +119,7 @@ var (
 
 	fiCancel  = method{"fi_cancel", 1, 1}
 	fiGetOpt  = method{"fi_getopt", 1, 2}
+	fiSetName = method{"fi_setname", 2, 1}
 	fiGetName = method{"fi_getname", 2, 2}
 	fiRecv    = method{"fi_recv", 3, 1}
 	fiSend    = method{"fi_send", 3, 4}

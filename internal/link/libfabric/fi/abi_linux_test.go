@@ -43,7 +43,7 @@ func TestLayoutsAndConstantsMatchTheHeaders(t *testing.T) {
 		"fi_fabric_attr, prov_name": unsafe.Offsetof(i.fabric.provider), "fi_cq_attr, format": unsafe.Offsetof(cqAttr{}.format),
 		"fi_cq_msg_entry, len": unsafe.Offsetof(e.length), "fi_cq_err_entry, err": unsafe.Offsetof(e.code), "fi_cq_err_entry, err_data": unsafe.Offsetof(e.data),
 		"fid_mr, key": unsafe.Offsetof(region{}.key), "fi_domain_attr, mr_key_size": unsafe.Offsetof(d.keySize), "fi_fabric_attr, name": unsafe.Offsetof(i.fabric.name),
-		"fid_mr, mem_desc": unsafe.Offsetof(region{}.descriptor),
+		"fid_mr, mem_desc": unsafe.Offsetof(region{}.descriptor), "fi_info, tx_attr": unsafe.Offsetof(i.tx), "fi_tx_attr, inject_size": unsafe.Offsetof(i.tx.injectSize),
 	} {
 		holds("offsetof(struct %s) == %d", field, offset)
 	}
@@ -54,7 +54,7 @@ func TestLayoutsAndConstantsMatchTheHeaders(t *testing.T) {
 		holds("sizeof(struct %s) <= %d", name, room)
 	}
 	for m, place := range map[method][2]string{ // those that the strict provider lacks
-		fiAVRemove: {"fid_av, ops", "fi_ops_av, remove"}, fiCQReadErr: {"fid_cq, ops", "fi_ops_cq, readerr"},
+		fiAVRemove: {"fid_av, ops", "fi_ops_av, remove"}, fiCQReadErr: {"fid_cq, ops", "fi_ops_cq, readerr"}, fiSetName: {"fid_ep, cm", "fi_ops_cm, setname"},
 	} {
 		holds("offsetof(struct %s) == %d && offsetof(struct %s) == %d", place[0], 16+8*m.table, place[1], 8*m.slot)
 	}

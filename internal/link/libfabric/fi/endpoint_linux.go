@@ -30,7 +30,7 @@ type Endpoint struct {
 	Name       []byte
 	PacketSize int
 	Singly     bool // data waits until all sends to its address have ended
-	Reads      bool // it reads a peer's memory while that peer does nothing
+	Reads      Reads
 
 	fabric, domain, av, cq, ep *object
 	prefix                     int
@@ -38,18 +38,29 @@ type Endpoint struct {
 	pool
 	queue
 	regions
+	shmState
 }
 
 // Address is an entry of the address vector.
 type Address uintptr
 
+// PacketSize returns the most that a packet holds. shm copies one of its inject size through its
+// file. It would move a longer one by process_vm_readv, and lose it if that were forbidden.
+func (o *Offer) PacketSize() int {
+	size := min(o.info.ep.maxMsgSize, MaxPacket)
+	switch o.Core() {
+	case "sockets":
+		size = min(size, socketsPacket)
+	case "shm":
+		size = min(size, o.info.tx.injectSize)
+	}
+	return int(size)
+}
+
 // Open opens an endpoint that keeps that many receives posted.
 func Open(o *Offer, receives int) (*Endpoint, error) {
 	i := o.info
-	e := &Endpoint{Offer: o, PacketSize: int(min(i.ep.maxMsgSize, MaxPacket))}
-	if o.Core() == "sockets" {
-		e.PacketSize, e.Singly = min(e.PacketSize, socketsPacket), true
-	}
+	e := &Endpoint{Offer: o, PacketSize: o.PacketSize(), Singly: o.Core() == "sockets"}
 	if i.mode&modePrefix != 0 {
 		e.prefix = int(i.ep.prefixSize)
 	}
@@ -85,8 +96,10 @@ func (e *Endpoint) open() error {
 		func() error { return e.domain.open(fiAVOpen, unsafe.Pointer(&av), &e.av) },
 		func() error { return e.domain.open(fiCQOpen, unsafe.Pointer(&cq), &e.cq) },
 		func() error { return e.domain.open(fiEndpoint, unsafe.Pointer(i), &e.ep) },
+		e.setName,
 		func() error { return e.ep.call(fiBind, e.av.address(), 0) },
 		func() error { return e.ep.call(fiBind, e.cq.address(), capSend|capRecv) },
+		e.checkDescriptors,
 		func() error { return e.ep.call(fiControl, commandEnable, 0) },
 		func() error {
 			return e.ep.call(fiGetName, uintptr(unsafe.Pointer(name)), uintptr(unsafe.Pointer(&length)))
@@ -96,7 +109,10 @@ func (e *Endpoint) open() error {
 			return err
 		}
 	}
-	e.Name, e.Reads = name[:min(length, MaxName)], e.Offer.reads && !e.emulatesReads()
+	e.Name, e.Reads = name[:min(length, MaxName)], e.Offer.reads
+	if e.Reads == ByAdapter && e.emulatesReads() {
+		e.Reads = BySoftware
+	}
 	return nil
 }
 

@@ -19,8 +19,9 @@ const pathVariable = "FI_PROVIDER_PATH"
 // initialize has libfabric find its providers, which it does once, from the
 // environment. For that moment C's copy of the environment is changed; Go's is not.
 // FI_PROVIDER and FI_HOOK are Weft's in this process, and would hide every provider
-// or count twice. Weft's plug-in would start a second Go runtime. readsAlone says why
-// the cache of registrations is turned off.
+// or count twice. Weft's plug-in would start a second Go runtime. readsOf says why the
+// cache of registrations is turned off, and with it whatever lets the kernel use a buffer
+// after its socket has closed.
 func initialize(handle uintptr) error {
 	setenv, _ := purego.Dlsym(handle, "setenv")
 	unsetenv, _ := purego.Dlsym(handle, "unsetenv")
@@ -37,7 +38,10 @@ func initialize(handle uintptr) error {
 	if err != nil {
 		return fmt.Errorf("hiding Weft's plug-in from libfabric: %w", err)
 	}
-	for name, value := range map[string]string{"FI_PROVIDER": "", "FI_HOOK": "", "FI_MR_CACHE_MAX_COUNT": "0", pathVariable: path} {
+	for name, value := range map[string]string{
+		"FI_PROVIDER": "", "FI_HOOK": "", "FI_MR_CACHE_MAX_COUNT": "0", pathVariable: path,
+		"FI_TCP_ZEROCOPY_SIZE": "", "FI_TCP_IO_URING": "", "FI_NET_ZEROCOPY_SIZE": "", "FI_NET_IO_URING": "",
+	} {
 		if was := os.Getenv(name); was != value {
 			set(name, value)
 			defer set(name, was)

@@ -24,7 +24,7 @@ type Offer struct {
 	asked  uint64 // the capabilities
 	info   *info  // never freed
 	tagged bool
-	reads  bool
+	reads  Reads
 }
 
 // Core returns the provider's name without its layers.
@@ -66,7 +66,7 @@ func Offers(name string) ([]*Offer, error) {
 		return nil, fmt.Errorf("libfabric %s has no provider %q (put the directory of the vendor's libfabric in LD_LIBRARY_PATH, or of its plug-in in %s)", version, core, pathVariable)
 	}
 	kinds := []uint64{capMsg, capTagged} // mxm has only tagged messages
-	if readsAlone(strings.ToLower(core)) {
+	if readsOf(strings.ToLower(core)) != NoReads {
 		kinds = slices.Insert(kinds, 0, capMsg|capRMA|capRead|capRemoteRead|capSend|capRecv)
 	}
 	for _, caps := range kinds {
@@ -102,19 +102,6 @@ func (o *Offer) At(ip netip.Addr) []*Offer {
 	return offers
 }
 
-// readsAlone reports whether a provider's reads are done by an adapter or by the kernel. A
-// read cannot be cancelled. So one that waits for the peer's process, as those of tcp do, could
-// land in a buffer long after the program had it back.
-//
-// An adapter's provider must also keep no cache of registrations, since Go's runtime replaces
-// pages by system calls that libfabric does not see.
-//
-// Nor may a failed read harm the connection, since a sender that cancels closes its
-// registration under reads in flight. On verbs that ends the queue pair, and its packets too.
-func readsAlone(core string) bool {
-	return core == "shm" || library.uncached && slices.Contains([]string{"cxi", "efa", "gni"}, core)
-}
-
 func getInfo(name string, caps uint64) ([]*Offer, error) {
 	defer keepSignals()()
 	hints := pointer[info](call(library.dupinfo, 0))
@@ -141,8 +128,9 @@ func getInfo(name string, caps uint64) ([]*Offer, error) {
 	for i := list; i != nil; i = i.next {
 		o := &Offer{
 			Provider: unix.BytePtrToString(i.fabric.provider), Domain: unix.BytePtrToString(i.domain.name), Source: i.source(),
-			reads: caps&capRMA != 0 && i.domain.regModes&regRaw == 0, fabric: unix.BytePtrToString(i.fabric.name), asked: caps, info: i, tagged: caps == capTagged,
+			fabric: unix.BytePtrToString(i.fabric.name), asked: caps, info: i, tagged: caps == capTagged,
 		}
+		o.reads = o.usableReads()
 		if o.Core() != "weft" { // if the program had started libfabric before
 			offers = append(offers, o)
 		}

@@ -3,10 +3,55 @@
 package fi
 
 import (
+	"slices"
+	"strings"
 	"unsafe"
 
 	"github.com/weft/weft/internal/mem"
 )
+
+// Reads says who carries out a provider's reads.
+type Reads uint8
+
+// The ways to read.
+const (
+	NoReads Reads = iota
+	// ByKernel is process_vm_readv, where that is allowed. A read then ends within the
+	// call, and its target can do nothing to stop it.
+	ByKernel
+	// BySoftware is the library in both processes, while they poll. It checks a key only as
+	// a read begins, and does not survive memory that faults.
+	BySoftware
+	// ByAdapter needs nothing of the target's process, and pins the memory at both ends.
+	ByAdapter
+)
+
+// readsOf returns how a provider reads, if the link may have it do so.
+//
+// Except on shm, that needs the closing of an endpoint to end its reads. It also needs a provider
+// that keeps no cache of registrations, since Go's runtime replaces pages by system calls that no
+// library sees. Only libfabric's own cache can be turned off from here, and ucx, the psm family
+// and opx bring a transport library or caches of their own. sockets stalls on a long transfer.
+func readsOf(core string) Reads {
+	switch {
+	case core == "shm":
+		return ByKernel
+	case library.uncached && slices.Contains([]string{"tcp", "net"}, core):
+		return BySoftware
+	case library.uncached && slices.Contains([]string{"verbs", "cxi", "efa", "gni"}, core):
+		return ByAdapter
+	}
+	return NoReads
+}
+
+func (o *Offer) usableReads() Reads {
+	reads, modes := readsOf(o.Core()), o.info.domain.regModes
+	// Anyone can connect to a software provider, so only a key that we chose at random will do.
+	if o.asked&capRMA == 0 || modes&regRaw != 0 || strings.Contains(o.Provider, "rxd") || reads == BySoftware && modes&regProvKey != 0 {
+		return NoReads
+	}
+	return reads
+}
 
 // regions are the registrations of memory that is not the Endpoint's own.
 type regions struct{ open map[*Region]struct{} }
@@ -78,8 +123,13 @@ func (e *Endpoint) Read(b *Buffer, into *Region, off, n int64, from Address, rem
 	if into != nil {
 		to, descriptor = mem.Address(into.bytes[off:off+n]), into.descriptor
 	}
+	if err := e.beginRead(); err != nil {
+		e.Release(b)
+		return err
+	}
 	context := uintptr(unsafe.Pointer(b.context))
 	result := e.invoke(e.ep, fiRead, to, uintptr(n), descriptor, uintptr(from), uintptr(remote.Address+uint64(off)), uintptr(remote.Key), context)
+	e.endRead(b, result >= 0)
 	if result < 0 {
 		e.Release(b)
 		return failure(fiRead, result)

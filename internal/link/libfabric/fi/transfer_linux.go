@@ -49,6 +49,11 @@ func failure(m method, result int) error {
 // that waits for the peer, which may be asleep or dead.
 func (e *Endpoint) Send(b *Buffer, n int, to Address) error {
 	length, context := uintptr(e.prefix+n), uintptr(unsafe.Pointer(b.context))
+	if !e.enterPeer() {
+		e.Release(b)
+		return ErrBusy
+	}
+	defer e.leavePeer()
 	var result int
 	if e.Offer.tagged {
 		result = e.invoke(e.ep, e.send, b.start, length, b.descriptor, uintptr(to), 0, context)
@@ -65,6 +70,9 @@ func (e *Endpoint) Send(b *Buffer, n int, to Address) error {
 
 func (e *Endpoint) sent(b *Buffer, err error) {
 	done := b.Done
+	if b == e.reading {
+		e.reading = nil
+	}
 	e.Release(b)
 	if done != nil {
 		done.Sent(err)
@@ -117,7 +125,11 @@ func (e *Endpoint) Poll() (arrivals []Arrival, moved bool, err error) {
 	if err := e.post(); err != nil {
 		return nil, false, err
 	}
+	if !e.enterOwn() {
+		return nil, false, nil
+	}
 	n := e.invoke(e.cq, fiCQRead, uintptr(unsafe.Pointer(&e.entries)), uintptr(len(e.entries)))
+	e.leaveOwn(n)
 	switch {
 	case n == 0 || Errno(-n) == errAgain:
 		return nil, false, nil
@@ -145,7 +157,11 @@ func (e *Endpoint) Poll() (arrivals []Arrival, moved bool, err error) {
 // sender learns of the loss by other means.
 func (e *Endpoint) readError() {
 	var c errorEntry
-	if e.cq.call(fiCQReadErr, uintptr(unsafe.Pointer(&c)), 0) != nil || c.context == nil {
+	if e.cq.call(fiCQReadErr, uintptr(unsafe.Pointer(&c)), 0) != nil {
+		return
+	}
+	if c.context == nil {
+		e.failRead()
 		return
 	}
 	if b := e.buffers[c.context.index]; b.state == sending {

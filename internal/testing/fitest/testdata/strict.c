@@ -8,9 +8,9 @@
 //   - Names of 1,024 bytes, and no wait objects or injects. With -DTAGGED, tagged messages alone.
 //   - Completions in the format FI_CQ_FORMAT_MSG alone, and reads that happen when they are polled for.
 //
-// While the variable STRICT_MUTE is set, it loses every message and ends no read. With
-// STRICT_DECOY set, its first offer is one that does not open. With STRICT_EMULATED set, it
-// says as efa can that its reads are emulated.
+// While the variable STRICT_MUTE is set, it loses every message and ends no read, and
+// STRICT_MUTE_READS does only the latter. With STRICT_DECOY set, its first offer is one that
+// does not open. With STRICT_EMULATED set, it says as efa can that its reads are emulated.
 #include <pthread.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_rma.h>
@@ -66,7 +66,7 @@ static void complete(struct cq *cq, struct op *op, uint64_t flags, size_t len) {
 static int deliver(struct ep *e) {
 	struct op *s = &e->send[e->turn++ % e->sends];
 	if (s->source) {
-		if (getenv("STRICT_MUTE") || !roomy(e->cq)) return 0;
+		if (getenv("STRICT_MUTE") || getenv("STRICT_MUTE_READS") || !roomy(e->cq)) return 0;
 		memcpy(s->buf, s->source, s->len);
 		complete(e->cq, s, FI_READ, 0);
 		*s = e->send[--e->sends];
