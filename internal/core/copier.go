@@ -37,7 +37,7 @@ func (e *Endpoint) copyMapped(ctx context.Context, p *engine.Peer, kind Kind, ke
 		piece := min(n-at, engine.Quantum)
 		exchange(kind, buf[at:at+piece], pin.Bytes(offset+uint64(at), piece), n >= MinNonTemporal)
 		if at+piece < n {
-			err = ctx.Err()
+			err = errOf(ctx, nil)
 		}
 	}
 	s.Lock()
@@ -135,7 +135,7 @@ func (e *Endpoint) work() {
 
 // help implements helpable.
 func (r *batchRun) help(ctx context.Context) {
-	for ctx.Err() == nil && r.copyClaim() {
+	for errOf(ctx, r.async.shard) == nil && r.copyClaim() {
 		if r.next == len(r.batch.lists) || !r.mapped(&r.batch.lists[r.next]) || r.err != nil {
 			r.advance()
 		}

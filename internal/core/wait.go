@@ -12,6 +12,9 @@ import (
 // wait makes progress until w is woken, or returns the error of ctx. It releases
 // the lock meanwhile.
 func (s *shard) wait(ctx context.Context, w *progress.Waiter) (err error) {
+	if c, ok := ctx.(*Interruptible); ok {
+		return s.waitInterruptibly(c, w)
+	}
 	s.Enter()
 	for !w.Done() && err == nil {
 		if !s.gathering && s.Duty.Take(progress.Caller) {
