@@ -25,6 +25,7 @@ import (
 	"unsafe"
 
 	_ "github.com/weft/weft/hmem/cuda"
+	_ "github.com/weft/weft/internal/capi" // so that this library can also be libweft.so
 	"github.com/weft/weft/internal/param"
 	"github.com/weft/weft/ofi"
 	_ "github.com/weft/weft/provider/verbs"

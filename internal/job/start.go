@@ -39,7 +39,9 @@ func newMember(rank, size int, source string) (*member, error) {
 
 // start finds this process's place in its job, and opens its endpoint.
 func (cfg *Config) start(ctx context.Context, open opener) (m *member, err error) {
-	if len(cfg.Addrs) > 0 {
+	if store, ok := ctx.Value(storeKey{}).(Store); ok {
+		m, err = fromStore(store, open)
+	} else if len(cfg.Addrs) > 0 {
 		m, err = fromList(cfg.Addrs, cfg.Rank, open)
 	} else {
 		m, err = fromEnvironment(ctx, cmp.Or(cfg.Launcher, param.Launcher.Get()), open)

@@ -2,6 +2,7 @@ package job
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"encoding/base64"
 	"encoding/json"
@@ -24,6 +25,23 @@ type Store interface {
 	Get(rank int, key string) string
 	// Close tells the launcher to expect no more.
 	Close() error
+}
+
+type storeKey struct{}
+
+// WithStore returns a context with which Join meets the other ranks through a store of the
+// program's, such as PyTorch's, and asks no launcher.
+func WithStore(ctx context.Context, s Store) context.Context {
+	return context.WithValue(ctx, storeKey{}, s)
+}
+
+// fromStore does not use the secret that rank 0 makes. A launcher's store is private to its
+// job, but whoever can reach a program's may be able to read it.
+func fromStore(s Store, open opener) (*member, error) {
+	return exchange(s, func(l listener) (address, error) {
+		l.secret = nil
+		return open(l)
+	})
 }
 
 // rootRecord is what rank 0 tells the others through the launcher.
