@@ -1,0 +1,34 @@
+# The C interface, the Python package and the back end for PyTorch. The plug-in's step has warmed the build cache.
+apt_install git pkgconf
+python=$(conda_env python python=3.12 numpy pytorch-cpu nomkl pytest ruff mypy pip setuptools)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+export CGO_ENABLED=1 PYTHONPATH=$work/site OMP_NUM_THREADS=1 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1
+# Only these, so that the environment's other tools do not hide the system's.
+mkdir "$work/bin"
+ln -s "$python"/bin/{python3,pip,pytest,ruff,mypy,torchrun} "$work/bin"
+export PATH=$work/bin:$PATH
+
+(
+	ruff check --config python/pyproject.toml python examples/python bench/python
+	ruff format --check --config python/pyproject.toml python examples/python bench/python
+	lint --build-tags libweft ./internal/capi ./cmd/libweft
+	cd python
+	mypy --cache-dir "$WEFT_CI_CACHE/mypy"
+) &
+static=$!
+
+cmd/libweft/install "$work"
+# shellcheck disable=SC2046
+cc -Wall -Wextra -Werror -pthread cmd/libweft/testdata/calls.c $(pkg-config --cflags --libs "$work/lib/pkgconfig/weft.pc") -o "$work/calls"
+"$work/calls"
+
+wheel=$(CFLAGS=-Werror python3 python/build_wheel.py "$work" "$work/lib/libweft.so")
+pip install -q --no-index --target "$work/site" "$wheel"
+pytest -q -p no:cacheprovider python/tests
+wait "$static"
+
+.ci/check-python-install "$wheel" &
+installs=$!
+go run ./internal/tools/doccheck README.md docs/python.md docs/c.md
+wait "$installs"

@@ -1,0 +1,39 @@
+"""Prints the milliseconds to prepare a batch of 100,000 scattered blocks and write it to another process.
+
+weft run -n 2 python3 batch.py expose|alloc BLOCK_SIZE
+"""
+
+import statistics
+import sys
+import time
+
+import numpy as np
+import weft
+
+BLOCKS, ROUNDS = 100_000, 21
+STRIDE = 7919  # a prime, so that each block has a place of its own
+
+
+def main() -> None:
+    kind, size = sys.argv[1], int(sys.argv[2])
+    # NumPy would ask for huge pages for memory of its own, which the Go program does not have.
+    pool, key = bytearray(b"\1") * (BLOCKS * size), np.zeros(1, np.uint64)
+    with weft.join() as group:
+        if group.rank == 1:
+            endpoint, access = group.endpoint, weft.Access.REMOTE_READ | weft.Access.REMOTE_WRITE
+            key[0] = (endpoint.alloc(len(pool), access) if kind == "alloc" else endpoint.expose(pool, access)).key
+        group.broadcast(key, 1)
+        if group.rank == 0:
+            blocks = np.arange(BLOCKS)
+            extents = np.stack([blocks, blocks * STRIDE % BLOCKS, np.ones_like(blocks)], axis=1) * size
+            peer, times = group.peer(1), []
+            for _ in range(ROUNDS):
+                start = time.perf_counter()
+                peer.start_write(weft.Batch(key[0], pool, extents)).wait()
+                times.append(time.perf_counter() - start)
+            print(f"{statistics.median(times) * 1e3:.2f}")
+        group.barrier()
+
+
+if __name__ == "__main__":
+    main()

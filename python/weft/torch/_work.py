@@ -1,0 +1,137 @@
+"""Operations that PyTorch has started, and their futures."""
+
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from .._errors import Error
+from .._request import Request, wait_all
+
+Future = torch.futures.Future[list[Tensor]]
+
+
+class Staging:
+    """Stands in for the tensors that Weft cannot take as they are: strided ones, and for some collectives a GPU's."""
+
+    def __init__(self, on_device: bool) -> None:
+        self.on_device = on_device
+        self._outputs: list[tuple[Tensor, Tensor]] = []
+
+    def input(self, tensor: Tensor) -> Tensor:
+        if tensor.is_complex():
+            tensor = torch.view_as_real(tensor.resolve_conj())
+        return (tensor if self.on_device else tensor.cpu()).contiguous()
+
+    def output(self, tensor: Tensor) -> Tensor:
+        """The stand-in starts with the tensor's values, since a collective may work in place or leave it alone."""
+        if tensor.is_complex():
+            tensor = torch.view_as_real(tensor)
+        staged = self.input(tensor)
+        if staged is not tensor:
+            self._outputs.append((tensor.detach(), staged.detach()))
+        return staged
+
+    def finish(self) -> None:
+        while self._outputs:
+            tensor, staged = self._outputs[-1]
+            tensor.copy_(staged)
+            del self._outputs[-1:]
+
+
+class Completer:
+    """Completes one group's futures, on a thread of its own. Collectives end in order, so it takes them in turn."""
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="weft futures", daemon=True)
+        self._thread.start()
+
+    def _run(self) -> None:
+        while job := self._jobs.get():
+            job()
+            del job  # and its tensors
+
+    def submit(self, job: Callable[[], None]) -> None:
+        if threading.current_thread() is self._thread or not self._thread.is_alive():
+            job()  # A future's callback may wait for a further one, as PowerSGD's do.
+        else:
+            self._jobs.put(job)
+
+    def close(self) -> None:
+        self._jobs.put(None)
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+
+
+class Work(dist.Work):
+    """Some requests, and what is left to do when they have ended."""
+
+    def __init__(
+        self,
+        requests: Sequence[Request[object]],
+        tensors: list[Tensor],
+        staging: Staging,
+        timeout: float,
+        explain: Callable[[Error], None],
+        submit: Callable[[Callable[[], None]], None],
+    ) -> None:
+        super().__init__()
+        self._requests = requests
+        self._tensors = tensors
+        self._staging = staging
+        self._timeout = timeout
+        self._explain = explain
+        self._submit = submit
+        self._error: Error | None = None
+        self._future: Future | None = None
+        self._lock = threading.Lock()
+
+    def _await(self, timeout: float) -> None:
+        wait_all(self._requests, timeout)
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        try:
+            self._await(timeout.total_seconds() if timeout else self._timeout)
+        except Error as error:
+            self._explain(error)
+            self._error = error
+            raise
+        with self._lock:
+            self._staging.finish()
+        return True
+
+    def is_completed(self) -> bool:
+        if not all(request.test() for request in self._requests):
+            return False
+        try:
+            self.wait()
+        except Error:
+            return True
+        return True
+
+    def is_success(self) -> bool:
+        return self.is_completed() and self._error is None
+
+    def exception(self) -> Error | None:
+        return self._error if self.is_completed() else None
+
+    def result(self) -> list[Tensor]:
+        return self._tensors
+
+    def get_future(self) -> Future:
+        if self._future is None:
+            # To C++, a future that Python has failed is one whose value is an exception. A callback that raises
+            # fails its future in earnest.
+            ended: torch.futures.Future[None] = torch.futures.Future()
+            self._future = ended.then(lambda _: self._outcome())
+            self._submit(lambda: ended.set_result(None))
+        return self._future
+
+    def _outcome(self) -> list[Tensor]:
+        self.wait()
+        return self._tensors
