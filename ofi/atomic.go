@@ -129,6 +129,10 @@ func FetchAtomic[T Number](ep *Endpoint, op AtomicOp, operands, results []T, des
 
 // postFetch is apart so that a request does not swell the frame of FetchAtomic.
 func postFetch[T Number](ep *Endpoint, op AtomicOp, operands, results []T, dest Addr, addr, key, context uint64) error {
+	if op == AtomicSum && len(operands) == 1 && len(results) == 1 && isWord[T]() &&
+		ep.core.PostFetchAdd(BytesOf(operands), BytesOf(results), core.Addr(dest), addr, key, context) {
+		return nil
+	}
 	r := atomicRequest(fetchAtomic, op, operands, nil, results, dest, addr, key, context)
 	return ep.postWithDefaults(&r)
 }

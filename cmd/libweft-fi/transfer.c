@@ -88,6 +88,9 @@ struct fi_ops_rma weft_rma_ops = {
 #define ATOMIC(form, iov, entries, values, fetch, compare, context) \
 	weftAtomic(SELF(ep), form, &(struct fi_msg_atomic){iov, DESCS(desc), entries, peer, &(struct fi_rma_ioc){addr, values, key}, 1, type, op, context, 0}, fetch, compare, 0)
 
+#define IS_WORD(p) (USABLE(p) && (uintptr_t)(p) % sizeof(uint64_t) == 0)
+#define IS_FETCH_ADD (op == FI_SUM && count == 1 && (type == FI_UINT64 || type == FI_INT64) && IS_WORD(buf) && IS_WORD(result) && !GENERAL(ep) && !result_desc)
+
 #define OPERANDS const void *buf, size_t count, void *desc
 #define OPERAND_LIST const struct fi_ioc *iov, void **desc, size_t entries
 #define RESULTS void *result, void *result_desc
@@ -100,7 +103,9 @@ CALL(atomic_write, ATOMIC(WEFT_USUAL, VALUES(buf), 1, count, NULL, NULL, context
 CALL(atomic_writev, ATOMIC(WEFT_USUAL, iov, entries, TOTAL(iov, entries, count), NULL, NULL, context), OPERAND_LIST, ACTION, void *context)
 CALL(atomic_writemsg, DESCRIBED(NULL, NULL), const struct fi_msg_atomic *m, uint64_t flags)
 CALL(atomic_inject, ATOMIC(WEFT_INJECT, VALUES(buf), 1, count, NULL, NULL, NULL), const void *buf, size_t count, ACTION)
-CALL(atomic_fetch, ATOMIC(WEFT_USUAL, VALUES(buf), 1, count, FETCH(VALUES(result), 1), NULL, context), OPERANDS, RESULTS, ACTION, void *context)
+CALL(atomic_fetch, IS_FETCH_ADD ? weftFetchAdd(SELF(ep), (uint64_t *)buf, result, peer, addr, key, (uintptr_t)context)
+				: ATOMIC(WEFT_USUAL, VALUES(buf), 1, count, FETCH(VALUES(result), 1), NULL, context),
+     OPERANDS, RESULTS, ACTION, void *context)
 CALL(atomic_fetchv, ATOMIC(WEFT_USUAL, iov, entries, TOTAL(results, result_entries, count), FETCH(results, result_entries), NULL, context),
      OPERAND_LIST, RESULT_LIST, ACTION, void *context)
 CALL(atomic_fetchmsg, DESCRIBED(FETCH(results, result_entries), NULL), const struct fi_msg_atomic *m, RESULT_LIST, uint64_t flags)

@@ -213,3 +213,12 @@ func weftAtomic(p unsafe.Pointer, form C.int, c *C.struct_fi_msg_atomic, fetch *
 	}
 	return C.ssize_t(status(err))
 }
+
+// weftFetchAdd also serves signed integers, whose sums have the same bits.
+//
+//export weftFetchAdd
+func weftFetchAdd(p unsafe.Pointer, delta, result *C.uint64_t, dest, address, key, context C.uint64_t) C.ssize_t {
+	operands, results := unsafe.Slice((*uint64)(delta), 1), unsafe.Slice((*uint64)(result), 1)
+	err := ofi.FetchAtomic((*endpoint)(p).Endpoint, ofi.AtomicSum, operands, results, ofi.Addr(dest), uint64(address), uint64(key), uint64(context))
+	return C.ssize_t(status(err))
+}

@@ -1,6 +1,9 @@
 package core
 
-import "github.com/weft/weft/internal/engine"
+import (
+	"github.com/weft/weft/internal/atomics"
+	"github.com/weft/weft/internal/engine"
+)
 
 // The plainest calls go to the engine's fast path with no Operation and no check,
 // as the blocking calls do. So that this cannot drift from the general path, what
@@ -193,4 +196,27 @@ func (c *Context) TryFetchAdd(delta uint64, result *uint64, dest Addr, address, 
 	}
 	c.shard.Unlock()
 	return false
+}
+
+// PostFetchAdd is for an addition that TryFetchAdd has declined. It sends that to the peer with
+// no Operation and no check, and reports whether it could. Each slice has 8 bytes.
+func (c *Context) PostFetchAdd(delta, result []byte, dest Addr, address, key, context uint64) bool {
+	c.shard.Lock()
+	p, flags, load := c.fastPeer(8, c.fast.fetchAdd, dest), c.defaults.FetchAdd.Flags, c.tx.load
+	if p == nil || flags&(FlagInject|FlagMore) != 0 || load.ops >= load.size {
+		c.shard.Unlock()
+		return false
+	}
+	op := c.endpoint.pool.Get().Extend()
+	op.Kind, op.Flags, op.Sink, op.Context = Atomic, c.tx.order[Atomic], &c.tx, context
+	op.Key, op.Address, op.Buffer.Bytes = key, address, delta
+	op.Operation, op.Type, op.Result = atomics.Sum, atomics.Uint64, result
+	if flags&FlagCompletion != 0 {
+		op.Note = noteAsked
+	}
+	load.ops++
+	c.endpoint.posts++
+	p.Post(op)
+	c.shard.Unlock()
+	return true
 }

@@ -16,6 +16,7 @@ type inFlight[T any] struct{ *entries[T] }
 
 type entries[T any] struct {
 	n     int
+	first numbered[T]                 // the one that came while there were none
 	slots *[inFlightSlots]numbered[T] // made once two are in flight
 	rest  map[uint64]*T
 }
@@ -41,6 +42,9 @@ func (t *inFlight[T]) get(key uint64) *T {
 	if t.entries == nil {
 		return nil
 	}
+	if t.first.key == key && t.first.item != nil {
+		return t.first.item
+	}
 	if t.slots != nil {
 		if s := t.slot(key); s.key == key && s.item != nil {
 			return s.item
@@ -55,10 +59,14 @@ func (t *inFlight[T]) put(key uint64, item *T) {
 		t.entries = new(entries[T])
 	}
 	t.n++
-	if t.slots == nil && t.n > 1 {
+	if t.n == 1 {
+		t.first = numbered[T]{key, item}
+		return
+	}
+	if t.slots == nil {
 		t.slots = new([inFlightSlots]numbered[T])
 	}
-	if t.slots != nil && t.slot(key).item == nil {
+	if t.slot(key).item == nil {
 		*t.slot(key) = numbered[T]{key, item}
 	} else {
 		put(&t.rest, key, item)
@@ -69,7 +77,10 @@ func (t *inFlight[T]) delete(key uint64) {
 	if t.entries == nil {
 		return
 	}
-	if t.slots != nil && t.slot(key).key == key && t.slot(key).item != nil {
+	if t.first.key == key && t.first.item != nil {
+		t.first.item = nil
+		t.n--
+	} else if t.slots != nil && t.slot(key).key == key && t.slot(key).item != nil {
 		t.slot(key).item = nil
 		t.n--
 	} else if t.rest[key] != nil {
@@ -84,6 +95,9 @@ func (t *inFlight[T]) inOrder() []*T {
 		return nil
 	}
 	all := make([]numbered[T], 0, t.n)
+	if t.first.item != nil {
+		all = append(all, t.first)
+	}
 	for key, item := range t.rest {
 		all = append(all, numbered[T]{key, item})
 	}

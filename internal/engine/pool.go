@@ -80,5 +80,8 @@ func (x *Extra) reset() {
 	if x.staged != nil {
 		*x.staged = mem.Staged{}
 	}
-	*x = Extra{vector: x.vector, staged: x.staged, done: x.done, copied: x.copied[:0]}
+	// A literal with these in it would be built on the stack, and then copied.
+	vector, staged, done, copied := x.vector, x.staged, x.done, x.copied[:0]
+	*x = Extra{}
+	x.vector, x.staged, x.done, x.copied = vector, staged, done, copied
 }

@@ -13,6 +13,9 @@ func (s *Session) onAccess(kind wire.Kind, frame []byte) error {
 		return err
 	}
 	s.received++
+	if kind == wire.KindAtomic && s.tryAtomic(&a) {
+		return nil
+	}
 	hasData := a.Flags&wire.HasData != 0 && kind != wire.KindRead
 	paid := accountOf(wire.ClassWrite, a.Flags)
 	if kind == wire.KindAtomic {
@@ -81,6 +84,39 @@ func (s *Session) onAccess(kind wire.Kind, frame []byte) error {
 	}
 	s.serve(op, a.Payload)
 	return nil
+}
+
+// tryAtomic carries out an atomic with no Op, if it is allowed, is on one run of host memory,
+// and is reported to nobody. Otherwise nothing has happened.
+func (s *Session) tryAtomic(a *wire.Access) bool {
+	e, operation, t := s.engine, atomics.Op(a.Op), atomics.Type(a.Type)
+	if a.Flags&^(wire.Fetching|wire.WantMap) != 0 || s.state != open || e.events || s.traits.RDMA ||
+		!atomics.Valid(operation, t) || !operation.Writes() || a.Len == 0 {
+		return false
+	}
+	r := e.regions.find(a.Key)
+	if r == nil || len(r.Parts) != 1 || r.Device != nil || r.Segment != nil || r.ranges != nil || r.Events {
+		return false
+	}
+	fetching := a.Flags&wire.Fetching != 0
+	off, status := locate(r.Rights&^e.denied, atomicRights(operation, fetching), r.Base, r.size, a.Address, a.Len)
+	expected := a.Len
+	if operation.Compares() {
+		expected *= 2
+	}
+	if status != wire.OK || int64(len(a.Payload)) != expected || !aligned(r.Parts[0][off:][:a.Len], t) {
+		return false
+	}
+	target, operand, compare := r.Parts[0][off:][:a.Len], a.Payload[:a.Len], a.Payload[a.Len:]
+	reply := wire.Control{Kind: wire.KindReply, Words: [3]uint64{s.received}}
+	if fetching {
+		reply.Payload = e.scratch(int(a.Len))
+	}
+	if mem.Guard(func() { atomics.Apply(operation, t, target, operand, compare, reply.Payload) }) != nil {
+		reply.Code, reply.Payload = uint8(wire.Faulted), nil
+	}
+	s.send(&reply)
+	return true
 }
 
 // openAccess checks a peer's access against its region, and makes that op's buffer.
