@@ -156,6 +156,12 @@ bool weft_attach(void)
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &was);
 
+	// For a moment Go unblocks SIGCHLD, on its first thread and on this one. That would discard
+	// one that the program has yet to take, so it is taken here and sent again.
+	sigemptyset(&child);
+	sigaddset(&child, SIGCHLD);
+	bool pending = sigtimedwait(&child, NULL, &(struct timespec){0}) == SIGCHLD;
+
 	pthread_mutex_lock(&starting);
 	if (weft_phase == DORMANT) {
 		weft_phase = STARTED;
@@ -165,11 +171,6 @@ bool weft_attach(void)
 	}
 	pthread_mutex_unlock(&starting);
 
-	// Go unblocks SIGCHLD on a thread that first calls it, which would discard one that the
-	// program has yet to take.
-	sigemptyset(&child);
-	sigaddset(&child, SIGCHLD);
-	bool pending = sigtimedwait(&child, NULL, &(struct timespec){0}) == SIGCHLD;
 	weftGrowStack();
 	pthread_sigmask(SIG_SETMASK, &all, NULL);
 	if (pending)

@@ -58,7 +58,7 @@ static void close_sides(void)
 		CLOSE(s->av);
 		CLOSE(s->domain);
 	}
-	if (fabric)
+	if (x->domain)
 		CLOSE(fabric);
 }
 
@@ -431,6 +431,33 @@ static void a_failure_names_its_source_where_there_is_room(void)
 	IS(*source, has_room ? FI_ADDR_NOTAVAIL : 0);
 }
 
+// This call has a way of its own into Go, and another at the target.
+static void a_fetch_and_add_acts_or_says_why_not(void)
+{
+	open_pair(FI_EP_RDM, FI_ATOMIC);
+	int64_t *words = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), delta = -3, old;
+	struct fid_mr *mr;
+	OK(fi_mr_reg(domain, words, 24, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 5, 0, &mr, NULL));
+#define ADD(address, key) OK(fi_fetch_atomic(a.ep, &delta, 1, NULL, &old, NULL, b.addr, address, key, FI_INT64, FI_SUM, CONTEXT(1)))
+	for (int i = 0; i < 4; i++) {
+		ADD(8, 5);
+		DONE(a, 1);
+		IS(entry.flags, FI_ATOMIC | FI_READ);
+		IS(old, -3 * i);
+	}
+	ADD(24, 5);
+	FAILED(a, 1, FI_EACCES);
+	ADD(8, 6);
+	FAILED(a, 1, FI_EACCES);
+	ADD(4, 5);
+	FAILED(a, 1, FI_EINVAL);
+	OK(mprotect(words, 4096, PROT_READ));
+	ADD(8, 5);
+	FAILED(a, 1, FI_EACCES);
+	IS(words[0] || words[1] != -12 || words[2] || words[3], false);
+	CLOSE(mr);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct test_case cases[] = {
@@ -438,7 +465,7 @@ int main(int argc, char **argv)
 		CASE(a_short_format_gets_only_its_fields), CASE(full_queues_refuse_at_the_same_count), CASE(other_calls_see_what_c_has_done),
 		CASE(a_directed_receive_takes_only_its_senders_message), CASE(polling_in_c_notices_a_new_peer_and_a_lost_one),
 		CASE(an_inject_wakes_a_peer_with_no_further_call), CASE(a_forked_child_leaves_the_rings_alone), CASE(threads_share_an_endpoint),
-		CASE(a_failure_names_its_source_where_there_is_room),
+		CASE(a_failure_names_its_source_where_there_is_room), CASE(a_fetch_and_add_acts_or_says_why_not),
 	};
 	int status = run(cases, sizeof cases / sizeof *cases, argc, argv);
 	close_sides();
