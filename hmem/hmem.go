@@ -62,13 +62,14 @@ func (b Buffer) Ready() Buffer { return Buffer(hmem.Span(b).On(hmem.Ready)) }
 // The stream goes on whether or not the transfer succeeded.
 func (b Buffer) Hold(done <-chan struct{}) error { return named("hold", hmem.Span(b).Hold(done)) }
 
-// Unshare returns once running processes on this host have unmapped the allocation that b
-// lies in, which takes 2.5 s if it was ever offered to one. Call it between the last
-// operation and cudaFree, whose effect CUDA leaves undefined while such a mapping lasts.
+// Unshare has the processes on this host unmap the allocation that b lies in, and returns once
+// they have. Call it between the last operation and cudaFree, whose effect CUDA leaves undefined
+// while such a mapping lasts. It returns at once if no peer was offered the memory, and waits
+// for one that is stopped or holds a stream. Closing a region does the same for up to a second.
 func (b Buffer) Unshare() { hmem.Span(b).Unshare() }
 
-// Free frees all the memory of the Alloc that b came from, in the background if it needs
-// [Buffer.Unshare]. Later operations on it fail.
+// Free frees all the memory of the Alloc that b came from, after an [Buffer.Unshare]. If that
+// takes over a second, the rest is done in the background. Later operations on it fail.
 func (b Buffer) Free() error { return named("free", hmem.Span(b).Free()) }
 
 // Address returns where b starts on its device, for passing to a kernel.

@@ -22,8 +22,21 @@ func connectConfig(info *Info) connect.Config {
 	return connect.Config{
 		Address: info.SrcAddr, Provider: info.Fabric.ProvName, Purpose: purposes[info.EP.Type],
 		Secret: key, Insecure: info.Insecure, Cleartext: info.Cleartext,
+		DSCP:       dscpOf(cmp.Or(info.Tx.TClass, info.Domain.TClass)),
 		AnyAddress: true, WarnRefused: true, Libfabric: true, Logger: info.Logger,
 	}
+}
+
+// TClassDSCP, with a DSCP of 0 to 63 in its low bits, is a TClass (fi_tc_dscp_set).
+const TClassDSCP = 0x100
+
+// dscpOf returns nil for a label such as FI_TC_BULK_DATA. Only the network's owner knows which
+// DSCP that is, and a guess could take RoCE out of its lossless class.
+func dscpOf(class uint32) *uint8 {
+	if class&^63 != TClassDSCP {
+		return nil
+	}
+	return new(uint8(class & 63))
 }
 
 func queueSize(asked int) int { return cmp.Or(max(asked, 0), defaultQueueSize) }

@@ -60,7 +60,8 @@
 //   - Sizes and counts: the entry has at least as much. A queue is as deep as asked, and 65,536 by
 //     default.
 //   - NIC: each field that is set must be equal; MTU and Speed are lower bounds.
-//   - TClass: accepted and not applied.
+//   - TClass: as asked. On verbs, a DSCP ([TClassDSCP]) takes the place of WEFT_TRAFFIC_CLASS, and
+//     the endpoint's comes before the domain's. Labels, and other providers, leave the class alone.
 //
 // The reliable providers inject 4,096 bytes, carry 8 bytes of completion data, take vectors of
 // 1,024 entries and messages of up to 2^63-1 bytes, and give a scalable endpoint up to 256

@@ -113,6 +113,7 @@ func (d *Domain) newEndpoint(op string, info *Info, role core.Role) (*Endpoint, 
 	if len(info.EP.AuthKey) == 0 {
 		info.EP.AuthKey = d.info.Domain.AuthKey
 	}
+	info.Tx.TClass = cmp.Or(info.Tx.TClass, d.info.Domain.TClass)
 	ep := &Endpoint{domain: d, info: info, role: role, caps: capsOf(info), minMultiRecv: defaultMinMultiRecv, watch: d.core.Hooks().Opened("endpoint")}
 	switch role {
 	case core.Transmit:

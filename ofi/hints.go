@@ -225,6 +225,7 @@ func (i *Info) grant(hints *Info) {
 	d.ResourceMgmt = RMEnabled
 	d.AVType = asked.AVType
 	d.AuthKey = slices.Clone(asked.AuthKey)
+	d.TClass, i.Tx.TClass = asked.TClass, hints.Tx.TClass
 	// The other bits say what the application would put up with.
 	d.MRMode = asked.MRMode & MRScalable
 	if d.MRMode == 0 {

@@ -37,6 +37,7 @@ func (d *Domain) OpenScalableEndpoint(info *Info) (*ScalableEndpoint, error) {
 		return nil, err
 	}
 	info = info.Clone()
+	info.Tx.TClass = cmp.Or(info.Tx.TClass, d.info.Domain.TClass)
 	attr := &info.EP
 	attr.TxCtxCnt, attr.RxCtxCnt = cmp.Or(attr.TxCtxCnt, 1), cmp.Or(attr.RxCtxCnt, 1)
 	switch {

@@ -7,3 +7,6 @@ for device in sm_50 sm_90 sm_100; do
 done
 cat internal/testing/standin/testdata/{libcuda,ptx}.c |
 	cc -fsyntax-only -Wall -Werror -D_GNU_SOURCE -include "$cuda/targets/x86_64-linux/include/cuda.h" -x c -
+
+# The benchmarks that a GPU would run, once each on the stand-in.
+go test -run '^$' -bench 'Transfer/shm/./131072|Scatter|OverTCP' -benchtime 1x ./hmem/cuda

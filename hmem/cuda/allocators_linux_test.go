@@ -3,14 +3,17 @@
 package cuda_test
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"testing"
 	"unsafe"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft"
 	"github.com/weft/weft/hmem"
 	device "github.com/weft/weft/internal/hmem"
-	"github.com/weft/weft/internal/testing/testenv"
 )
 
 const chunk = 2 << 20 // the unit of cuMemCreate
@@ -155,8 +158,7 @@ func TestManagedMemoryIsOnlyCopied(t *testing.T) {
 	}
 }
 
-func TestLongMemoryIsFreedOnlyOncePeersHaveUnmappedIt(t *testing.T) {
-	testenv.Long(t)
+func TestMemoryIsFreedOnlyOncePeersHaveUnmappedIt(t *testing.T) {
 	needStandIn(t)
 	freedInUse := func() (n int) {
 		cu("standInFreedInUse", uintptr(unsafe.Pointer(&n)))
@@ -171,13 +173,42 @@ func TestLongMemoryIsFreedOnlyOncePeersHaveUnmappedIt(t *testing.T) {
 		mentions(s, s.peer.SendDevice(s.ctx, 1, ours.Slice(0, 8)), "freed")
 		theirs.Unshare()
 		rawFree(theirs.Address())
-		s.until("both are freed", func() bool { return frees() >= 2 })
+
+		exposed := rawAlloc(chunk)
+		region := must(s.endpoint.ExposeDevice(must(hmem.Wrap(exposed, chunk)), both))
+		s.tell(uint64(region.Key()))
+		s.hear()
+		check(s, region.Close())
+		rawFree(exposed)
+
+		// No time is long enough for a peer that is stopped.
+		late := must(hmem.Wrap(rawAlloc(chunk), chunk))
+		check(s, s.peer.SendDevice(s.ctx, 1, late))
+		pid, status := s.peer.Identity().PID, new(unix.Siginfo)
+		check(s, unix.Kill(pid, unix.SIGSTOP))
+		for errors.Is(unix.Waitid(unix.P_PID, pid, status, unix.WSTOPPED|unix.WNOWAIT, nil), unix.EINTR) {
+			continue
+		}
+		if device.Span(late).TryUnshare() {
+			s.Error("a peer that is stopped has unmapped it")
+		}
+		check(s, unix.Kill(pid, unix.SIGCONT))
+		late.Unshare()
+		rawFree(late.Address())
+
+		s.until("all are freed", func() bool { return frees() >= 4 })
 		if n := freedInUse() - before; n != 0 {
 			s.Errorf("%d allocations were freed under a peer's mapping", n)
 		}
 	}, func(s *side) {
-		b := malloc(s, chunk)
+		b, opens := malloc(s, chunk), counter("cuIpcOpenMemHandle_v2")
 		must(s.peer.RecvDevice(s.ctx, 1, b))
 		must(s.peer.RecvDevice(s.ctx, 1, b))
+		check(s, s.peer.ReadDevice(s.ctx, weft.Key(s.hear()), 0, b))
+		s.tell(0)
+		must(s.peer.RecvDevice(s.ctx, 1, b))
+		if opens() != 4 {
+			s.Errorf("%d of 4 allocations were mapped", opens())
+		}
 	})
 }

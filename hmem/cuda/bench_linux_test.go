@@ -16,16 +16,21 @@ import (
 	"github.com/weft/weft/hmem"
 )
 
+// scaled is n on a GPU. The stand-in gets far less: it shows only that the benchmarks work.
+func scaled(n int) int {
+	if realGPU {
+		return n
+	}
+	return max(n/512, min(n, 8))
+}
+
 // BenchmarkTransfer times blocking calls between two processes, one at a time,
 // beside the cuMemcpy between the same kinds of memory in one process. Both
 // figures are medians. "host" is ordinary Go memory.
 func BenchmarkTransfer(b *testing.B) {
-	if !realGPU {
-		b.Skip("set WEFT_TEST_GPU=1 on a machine with a GPU")
-	}
 	for _, provider := range []string{"shm", "tcp"} {
 		for _, way := range []string{"send", "write", "read", "send-to-host", "send-from-host"} {
-			for _, n := range []int{8, 1 << 20, 64 << 20} {
+			for _, n := range []int{8, scaled(1 << 20), scaled(64 << 20)} {
 				b.Run(fmt.Sprintf("%s/%s/%d", provider, way, n), func(b *testing.B) {
 					twoProcesses(b, provider, func(s *side) { measure(b, s, way, n) }, func(s *side) { serve(s, way, n) })
 				})
@@ -80,17 +85,17 @@ func serve(s *side, way string, n int) {
 
 func timeMemcpy(way string, device, other hmem.Buffer, host []byte) float64 {
 	defer enter()()
-	memcpy, synchronize := must(purego.Dlsym(library, "cuMemcpy")), must(purego.Dlsym(library, "cuCtxSynchronize"))
-	to, from := device.Address(), other.Address()
+	call, to, from := "cuMemcpyDtoDAsync_v2", device.Address(), other.Address()
 	switch way {
 	case "send-to-host":
-		to = uintptr(unsafe.Pointer(&host[0]))
+		call, to = "cuMemcpyDtoHAsync_v2", uintptr(unsafe.Pointer(&host[0]))
 	case "send-from-host":
-		from = uintptr(unsafe.Pointer(&host[0]))
+		call, from = "cuMemcpyHtoDAsync_v2", uintptr(unsafe.Pointer(&host[0]))
 	}
+	memcpy, synchronize := must(purego.Dlsym(library, call)), must(purego.Dlsym(library, "cuStreamSynchronize"))
 	return median(func(i int) bool { return i < 100 }, func() {
-		copied, _, _ := purego.SyscallN(memcpy, to, from, uintptr(len(host)))
-		if waited, _, _ := purego.SyscallN(synchronize); int32(copied|waited) != 0 {
+		copied, _, _ := purego.SyscallN(memcpy, to, from, uintptr(len(host)), 0)
+		if waited, _, _ := purego.SyscallN(synchronize, 0); int32(copied|waited) != 0 {
 			panic("cuMemcpy failed")
 		}
 	})
@@ -99,10 +104,8 @@ func timeMemcpy(way string, device, other hmem.Buffer, host []byte) float64 {
 // BenchmarkScatter reads random blocks of 4 to 16 KiB out of another process's GPU, beside one
 // contiguous read of as many bytes.
 func BenchmarkScatter(b *testing.B) {
-	if !realGPU {
-		b.Skip("set WEFT_TEST_GPU=1 on a machine with a GPU")
-	}
-	const count, slot = 100_000, 16 << 10
+	const slot = 16 << 10
+	count := scaled(100_000)
 	random := rand.New(rand.NewPCG(1, 2))
 	var blocks []weft.PoolExtent
 	local, total := random.Perm(count), int64(0)
@@ -132,15 +135,12 @@ func BenchmarkScatter(b *testing.B) {
 
 // BenchmarkOverTCP reads 64 MiB from GPU to GPU, beside the same from host to host.
 func BenchmarkOverTCP(b *testing.B) {
-	if !realGPU {
-		b.Skip("set WEFT_TEST_GPU=1 on a machine with a GPU")
-	}
-	const n = 64 << 20
+	n := scaled(64 << 20)
 	twoProcesses(b, "tcp", func(s *side) {
 		onDevice, onHost, device, host := weft.Key(s.hear()), weft.Key(s.hear()), malloc(s, n), make([]byte, n)
 		plain := median(func(i int) bool { return i < 9 }, func() { check(b, s.peer.Read(s.ctx, onHost, 0, host)) })
 		ours := median(func(int) bool { return b.Loop() }, func() { check(b, s.peer.ReadDevice(s.ctx, onDevice, 0, device)) })
-		b.ReportMetric(n/ours/1e9, "GB/s")
+		b.ReportMetric(float64(n)/ours/1e9, "GB/s")
 		b.ReportMetric(100*plain/ours, "%-of-host")
 	}, func(s *side) {
 		s.tell(uint64(s.expose(malloc(s, n), both).Key()))

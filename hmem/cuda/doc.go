@@ -19,9 +19,10 @@
 //     operations end. One that was freed or remapped earlier gives an error, even if its address is
 //     in use again. Wrap it anew.
 //   - CUDA leaves undefined a cudaFree of memory that another process has mapped, as a peer on this
-//     host does for 1 to 2 s after a transfer. Buffer.Unshare waits 2.5 s for that, and Buffer.Free
-//     does so in the background. A peer that is stopped, or holds a stream, keeps its mapping
-//     longer. Memory from cuMemMap needs no wait.
+//     host does for 1 to 2 s after a transfer. Buffer.Free and the closing of a region have peers
+//     unmap it first. After a send, a write or a collective on memory from cudaMalloc, call
+//     Buffer.Unshare before freeing it: to map it anew for each transfer would cost far more than
+//     the copy. Memory from cuMemMap needs none of this.
 //   - Memory of a context that the program made itself is copied a block at a time, cannot be
 //     reduced, and is ordered after none of that context's streams.
 //   - A failure of the device fails that operation alone, and names the driver's call and code.

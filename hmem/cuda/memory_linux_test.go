@@ -117,12 +117,13 @@ func TestARankRunsTheTrialOnItsOwnDevice(t *testing.T) {
 func TestAnotherProcessIsNotTakenForThisOne(t *testing.T) {
 	needDriver(t)
 	src, dst := device.Span(malloc(t, 1<<20)).Buffer(), device.Span(malloc(t, 1<<20)).Buffer()
-	rkey, _ := device.Offer(nil, src, nil)
-	if _, ok := device.Open(dst, 1<<20, rkey, true, nil); !ok {
+	link := &device.Courier{Check: func() {}}
+	rkey, _ := device.Offer(nil, src, link)
+	if _, ok := device.Open(dst, 1<<20, rkey, true, link); !ok {
 		t.Fatal("the process cannot reach its own memory")
 	}
 	rkey[1]++ // the exporter's number
-	if _, ok := device.Open(dst, 1<<20, rkey, true, nil); ok {
+	if _, ok := device.Open(dst, 1<<20, rkey, true, link); ok {
 		t.Error("another process's address was used here")
 	}
 }

@@ -35,6 +35,8 @@ type Config struct {
 	// Rails are the local ends of the mrail provider, each [provider@]interface or
 	// [provider@]IP. Setting them selects it.
 	Rails []string
+	// DSCP, of 6 bits, takes the place of WEFT_TRAFFIC_CLASS unless it is nil.
+	DSCP *uint8
 
 	// These say who gets in, as weft.Config describes.
 	Secret    []byte

@@ -50,21 +50,22 @@
 // Nothing slow should run under a lock that other peers need.
 //
 //   - On an endpoint from Open, a poller releases the lock while a piece of 8 KiB or more moves on
-//     shm or tcp, be that a copy, a socket call, a cipher or a device's work. Until it is back, the
-//     link looks full to others and nobody else polls the shard (the engine's unlocked.go).
+//     shm or tcp, be that a copy, a socket call, a cipher or a device's work. So it does for any
+//     piece of device memory, also to or from a mapped region. Until it is back, the link looks
+//     full to others and nobody else polls the shard (the engine's unlocked.go).
 //   - A mapped copy of over 8 KiB is made by its caller or a worker, on a pinned mapping and
 //     without the lock.
 //   - A collective's step that touches more than 8 KiB, or calls a user's function, is made without
-//     it too, by the caller that waits or else by a goroutine for the channel.
+//     it too, by the caller that waits or else by a goroutine for the channel. A collective on
+//     device memory launches and awaits its kernels in its caller, between its requests.
 //
 // These still run under it:
 //
 //   - The copy, write and cipher of an eager message, or of a rendezvous of up to 128 KiB that goes
 //     with its RTS.
-//   - A device's access of up to 256 KiB to a mapped region, and in ofi a mapped copy of up to 256
-//     KiB that has flags, a vector or a counter.
-//   - The launch of a collective's kernels. Also, a collective that fails waits under it for the
-//     step in hand, of about 512 KiB at most.
+//   - A device's copy of bytes that travel in one frame, and its gathering of a list on shm.
+//   - In ofi, a mapped copy of up to 256 KiB that has flags, a vector or a counter.
+//   - The wait of a collective that fails for the step in hand, of about 512 KiB at most.
 //   - The spinning of verbs for its own adapter: to stop a copy, to make room for a datagram, and
 //     to close.
 //

@@ -42,7 +42,8 @@ type RegionConfig struct {
 	Base uint64
 	// Atomics lets peers use atomics on a device.
 	Atomics bool
-	// Brief says that it will soon be closed, so that no peer is given a lease on it.
+	// Brief says that it will soon be closed, so that no peer is given a lease on it. Nor
+	// does its Close end peers' mappings of device memory, which the next such region needs.
 	Brief bool
 }
 
@@ -54,6 +55,7 @@ type Region struct {
 	bytes     []byte
 	size      int64
 	grants    grants
+	device    hmem.Span // that Close has peers unmap
 
 	mu       sync.Mutex // comes before a shard's lock
 	inner    *engine.Region
@@ -95,6 +97,9 @@ func (d *Domain) Register(cfg RegionConfig) (*Region, error) {
 	r := &Region{domain: d, inner: inner, key: inner.Key, base: inner.Base, size: inner.Len(), watched: d.hooks.Opened("region")}
 	if len(inner.Parts) == 1 {
 		r.bytes = inner.Parts[0]
+	}
+	if cfg.Device != nil && !cfg.Brief {
+		r.device = *cfg.Device
 	}
 	return r, nil
 }
@@ -178,6 +183,7 @@ func (r *Region) Close() {
 	r.grants.revokeAll()
 	d := r.domain
 	d.regions.Remove(r.inner)
+	r.device.TryUnshare()
 	if segment := r.inner.Segment; segment != nil {
 		d.mu.Lock()
 		delete(d.segments, segment)

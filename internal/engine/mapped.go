@@ -250,7 +250,7 @@ func (s *Session) startMapped(op *Op) bool {
 		return true
 	}
 	op.place.leave()
-	if op.Len <= quantum {
+	if op.Len <= quantum && (op.Len == 0 || !op.onDevice()) {
 		op.complete(s.checked(op, segment, op.exchange(bytes)))
 		return true
 	}
@@ -326,6 +326,9 @@ func (s *Session) copyMapped(op *Op) int64 {
 			n = op.copy(window, bytes)
 			op.Buffer.Filled(int(n))
 		}
+	}
+	if err == nil {
+		err = op.settleLast(n)
 	}
 	if !s.rejoin() {
 		return n

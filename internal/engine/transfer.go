@@ -153,8 +153,10 @@ func (s *Session) Landing(id uint64, n int) ([]byte, error) {
 // Landed implements link.Receiver.
 func (s *Session) Landed(n int) {
 	op := s.landing
+	var err error
 	if n > 0 {
 		op.Buffer.Filled(n)
+		err = op.settleLast(int64(n))
 	}
 	if !s.rejoin() {
 		return
@@ -165,7 +167,7 @@ func (s *Session) Landed(n int) {
 	}
 	op.off += int64(n)
 	if op.off == op.end {
-		s.landed(op, nil)
+		s.landed(op, err)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/weft/weft/internal/link"
+	"github.com/weft/weft/internal/mem"
 )
 
 // Moving a piece of a transfer is slow: a copy, a system call, a cipher or a device's driver.
@@ -78,7 +79,7 @@ func (s *Session) mayLeave() bool {
 // leave releases the lock for a piece of op of about n bytes, if that is allowed and worth it.
 // It returns the link. Until rejoin, the caller may touch only that, and op's buffer.
 func (s *Session) leave(op *Op, n int64) link.Conn {
-	if n < minUnlocked || !s.mayLeave() {
+	if n < minUnlocked && !op.onDevice() || !s.mayLeave() {
 		return s.conn
 	}
 	if s.absence == nil {
@@ -94,6 +95,22 @@ func (s *Session) leave(op *Op, n int64) link.Conn {
 	a.moving.Lock()
 	s.engine.releaser.Release()
 	return a.Conn
+}
+
+// onDevice reports whether op's bytes are a device's. Even a few of those take a call to its
+// driver, and a wait.
+func (op *Op) onDevice() bool {
+	_, ordered := op.Buffer.Indirect.(mem.Ordered)
+	return ordered
+}
+
+// settleLast comes before rejoin, after a piece of n bytes. If that was op's last it waits for the
+// device, which halt would do under the lock.
+func (op *Op) settleLast(n int64) error {
+	if op.off+n < op.end || !op.onDevice() {
+		return nil
+	}
+	return op.Buffer.Settle()
 }
 
 // rejoin undoes leave, and reports whether the Op is still in flight.

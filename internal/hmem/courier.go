@@ -17,8 +17,13 @@ type Courier struct {
 	Send func(name Handle, files []File) bool
 	// Check has the link take in what has been passed to it.
 	Check func()
+	// Tether passes one end of a new stream socket as Send does, and returns the other, or nil. It
+	// is nil for a link within this process.
+	Tether func(name Handle) *os.File
 
-	offered map[uint64]offer // by the ID of their pages
+	offered   map[uint64]offer // by the ID of their pages
+	exporting *exportTether
+	importing *importTether
 
 	mu      sync.Mutex // a timer uses the rest
 	arrived map[Handle][]File
@@ -82,6 +87,10 @@ func (c *Courier) export(s Span, name Handle) bool {
 func (c *Courier) Deliver(name Handle, files []File) {
 	if len(files) == 0 {
 		clear(c.offered)
+		return
+	}
+	if name == tetherName {
+		c.takeTether(files)
 		return
 	}
 	c.mu.Lock()

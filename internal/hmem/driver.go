@@ -224,12 +224,19 @@ func deviceInUse(kind Kind) (lowest *device) {
 
 // BusIDs returns the PCI addresses of the devices whose memory the process has named.
 func BusIDs() (ids []string) {
+	for _, d := range openDevices() {
+		ids = append(ids, d.busID)
+	}
+	return ids
+}
+
+func openDevices() (all []*device) {
 	for _, v := range vendors {
 		v.mu.Lock()
 		for _, d := range v.devices {
-			ids = append(ids, d.busID)
+			all = append(all, d)
 		}
 		v.mu.Unlock()
 	}
-	return ids
+	return all
 }

@@ -10,8 +10,7 @@ import (
 // so each goes after one or two idle periods.
 const (
 	idlePeriod = time.Second
-	importLife = 2*idlePeriod + idlePeriod/2 // after its last use, with time for a late timer
-	maxImports = 1024                        // further allocations are streamed
+	maxImports = 1024 // further allocations are streamed
 )
 
 type imports struct {
@@ -24,10 +23,12 @@ type imports struct {
 // that the driver is not asked for each message.
 type mapping struct {
 	rkey
-	local  uintptr // 0 if the driver refused
-	unmap  func()
-	users  int
-	recent bool
+	local    uintptr // 0 if the driver refused
+	unmap    func()
+	users    int
+	recent   bool
+	tether   *importTether // by which its owner can recall it; nil for chunks
+	recalled bool
 }
 
 // acquire maps the allocation that t names until release, or returns nil.
@@ -42,7 +43,7 @@ func (d *device) acquire(t *rkey, from *Courier) *mapping {
 			return nil
 		}
 	}
-	if m.local == 0 || m.size != t.size {
+	if m.local == 0 || m.size != t.size || m.recalled {
 		return nil
 	}
 	m.users++
@@ -58,7 +59,12 @@ func (d *device) release(m *mapping) {
 
 func (d *device) open(t *rkey, from *Courier) *mapping {
 	c, chunked := &d.imports, t.handle.ofChunks()
-	if !chunked { // what the exporter had at these addresses, it has freed
+	if !chunked {
+		from.Check()
+		if !from.importing.usable() {
+			return nil
+		}
+		// What the exporter had at these addresses, it has freed.
 		d.evict(func(m *mapping) bool {
 			return m.process == t.process && m.base < t.base+uintptr(t.size) && t.base < m.base+uintptr(m.size)
 		})
@@ -67,6 +73,9 @@ func (d *device) open(t *rkey, from *Courier) *mapping {
 		return nil
 	}
 	m := &mapping{rkey: *t, recent: true}
+	if !chunked {
+		m.tether = from.importing
+	}
 	if chunked {
 		files := from.collect(t.handle, t.size)
 		if files == nil {

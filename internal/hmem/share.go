@@ -6,7 +6,6 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"sync"
-	"time"
 
 	"github.com/weft/weft/internal/mem"
 )
@@ -82,7 +81,7 @@ func (s Span) offer(b []byte, to *Courier) []byte {
 	} else {
 		h = d.export(s.in.Allocation)
 	}
-	if h == nil {
+	if h == nil || !s.in.Virtual && !to.tie(around.address) {
 		return b
 	}
 	t := rkey{d.vendor.kind, process, around.address, around.size, int64(s.address - around.address), *h}
@@ -92,8 +91,7 @@ func (s Span) offer(b []byte, to *Courier) []byte {
 // exports remembers handles by the ID of their allocation, and nil for one that has none.
 type exports struct {
 	sync.Mutex
-	byID      map[uint64]*Handle
-	forgotten bool // byID has been emptied
+	byID map[uint64]*Handle
 }
 
 // maxExports bounds the memory of allocations that may be long gone.
@@ -108,29 +106,13 @@ func (d *device) export(a Allocation) *Handle {
 		return known
 	}
 	if e.byID == nil || len(e.byID) >= maxExports {
-		e.byID, e.forgotten = make(map[uint64]*Handle), e.byID != nil
+		e.byID = make(map[uint64]*Handle)
 	}
 	if h, err := d.Export(a.Base); err == nil {
 		known = &h
 	}
 	e.byID[a.ID] = known
 	return known
-}
-
-// exported reports whether a peer may have been given a handle of that allocation.
-func (d *device) exported(id uint64) bool {
-	d.exports.Lock()
-	defer d.exports.Unlock()
-	return d.exports.byID[id] != nil || d.exports.forgotten
-}
-
-// Unshare returns once running peers have unmapped the allocation of s, whose operations
-// have ended. CUDA leaves undefined what a free does before then. Chunks need no such
-// wait, since a peer's mapping has a reference of its own to them.
-func (s Span) Unshare() {
-	if s.in != nil && !s.in.Virtual && s.in.device.exported(s.in.ID) {
-		time.Sleep(importLife)
-	}
 }
 
 // Pull is a peer's offered bytes, mapped, and where they go.
@@ -155,7 +137,6 @@ func Open(dst mem.Buffer, end int64, b []byte, ours bool, from *Courier) (Pull, 
 	} else if v, ok := dst.Indirect.(*view); ok && v.reachable() && v.in.device.vendor.kind == t.kind {
 		p.device = v.in.device
 	}
-	// Some sandboxes give a process its own pid for every peer, so the key has to agree.
 	if p.device == nil || ours && t.process == process {
 		return p, p.device != nil
 	}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
-	"time"
 
 	"github.com/weft/weft/internal/fault"
 	"github.com/weft/weft/internal/mem"
@@ -78,12 +77,7 @@ func Alloc(ordinal int, size int64) (Span, error) {
 		if err != nil || size == 0 {
 			return Span{}, err
 		}
-		s, err := d.alloc(size)
-		if err != nil && d.freeing.Load() > 0 { // what is about to be freed may make room
-			time.Sleep(importLife + idlePeriod/10)
-			return d.alloc(size)
-		}
-		return s, err
+		return d.alloc(size)
 	})
 }
 
@@ -115,14 +109,13 @@ func (s Span) Free() error {
 		return errFreed
 	}
 	d := s.in.device
-	if !d.exported(s.in.ID) {
+	if s.TryUnshare() {
 		return d.Free(s.in.Base)
 	}
-	d.freeing.Add(1)
-	time.AfterFunc(importLife, func() { // as Unshare
-		defer d.freeing.Add(-1)
+	go func() {
+		s.Unshare()
 		_ = d.Free(s.in.Base) // it fails only in a broken context, which the next operation reports
-	})
+	}()
 	return nil
 }
 

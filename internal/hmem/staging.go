@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"sync"
-	"sync/atomic"
 
 	"github.com/weft/weft/internal/mem"
 )
@@ -38,7 +37,6 @@ type device struct {
 	kernels kernels
 	slots   slots
 	holds   holds
-	freeing atomic.Int32 // allocations whose freeing has been put off
 }
 
 // staging is host memory that stands in for a run of a device's.

@@ -27,6 +27,7 @@ func (h *handshake) identify() (err error) {
 	switch c := h.Conn.(type) {
 	case *net.UnixConn:
 		h.identity.UID, h.identity.PID, err = Process(c)
+		h.ownerUnknown = err == nil && h.identity.UID == link.NoUser && OwnersUnknown()
 	case *net.TCPConn:
 		local, remote := sockaddr.Of(c.LocalAddr()), sockaddr.Of(c.RemoteAddr())
 		h.identity.Addr = remote

@@ -19,18 +19,51 @@ import (
 )
 
 // Process returns the user and the process at the other end of c. The user is
-// link.NoUser, and the process 0, if this one's namespaces have no number for them.
+// link.NoUser, and the process 0, if this one's namespaces have no number for them, or
+// if OwnersUnknown.
 func Process(c *net.UnixConn) (uid, pid int, err error) {
 	var peer *unix.Ucred
 	err = withDescriptor(c, func(fd int) (err error) {
-		peer, err = unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+		peer, err = peerCredentials(fd)
 		return os.NewSyscallError("getsockopt SO_PEERCRED", err)
 	})
+	if err == nil && int(peer.Pid) == os.Getpid() {
+		var truthful bool
+		truthful, err = namesPeers()
+		if !truthful {
+			return link.NoUser, 0, err
+		}
+	}
 	if err != nil {
 		return link.NoUser, 0, err
 	}
 	uid, err = userOf(peer.Uid)
 	return uid, int(peer.Pid), err
+}
+
+// peerCredentials is SO_PEERCRED, except in tests.
+var peerCredentials = func(fd int) (*unix.Ucred, error) {
+	return unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+}
+
+// namesPeers is a trial of SO_PEERCRED. gVisor before November 2025 answers it with the caller's own
+// process and user, so that any peer would pass for this user. It does so even for a socket that
+// has no peer, where Linux gives process 0.
+func namesPeers() (bool, error) {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return false, os.NewSyscallError("socket", err)
+	}
+	defer unix.Close(fd)
+	nobody, unanswered := peerCredentials(fd)
+	return unanswered != nil || nobody.Pid == 0, nil
+}
+
+// OwnersUnknown reports whether the kernel cannot say whose a Unix socket's peer is. The handshake
+// then has both sides prove the user's key.
+func OwnersUnknown() bool {
+	truthful, err := namesPeers()
+	return !truthful && err == nil
 }
 
 func withDescriptor(c syscall.Conn, f func(fd int) error) error {

@@ -33,12 +33,12 @@ type Adapters struct {
 	SetUp connect.SetUp // it uses the port of the connection's own address
 }
 
-var openAdapters = func() (Adapters, error) {
+var openAdapters = func(connect.Config) (Adapters, error) {
 	return Adapters{}, errors.New(`this program has no verbs: import _ "github.com/weft/weft/provider/verbs"`)
 }
 
 // UseAdapters makes rails over RDMA possible. It is for an init function.
-func UseAdapters(open func() (Adapters, error)) { openAdapters = open }
+func UseAdapters(open func(connect.Config) (Adapters, error)) { openAdapters = open }
 
 func overAdapter(e railEnd) bool { return e.kind == verbsKind }
 
@@ -81,11 +81,11 @@ func parseRails(text string, host []connect.HostAddr) (ends []railEnd, err error
 	if !strings.EqualFold(text, railKinds[verbsKind]) {
 		end, err := parseRail(text, host)
 		if err == nil && overAdapter(end) {
-			_, err = openAdapters()
+			_, err = openAdapters(connect.Config{})
 		}
 		return []railEnd{end}, err
 	}
-	adapters, err := openAdapters()
+	adapters, err := openAdapters(connect.Config{})
 	for _, h := range host {
 		if slices.Contains(adapters.Fast, h.IP) {
 			ends = append(ends, railEnd{verbsKind, h.IP, h.Bits})

@@ -85,7 +85,8 @@ func openDriver(n *connect.Node) (connect.Driver, error) {
 			return nil, err
 		}
 	}
-	return &driver{node: n, ends: ends, adapters: sync.OnceValues(openAdapters), links: map[linkKey]*Conn{}}, nil
+	adapters := sync.OnceValues(func() (Adapters, error) { return openAdapters(n.Config()) })
+	return &driver{node: n, ends: ends, adapters: adapters, links: map[linkKey]*Conn{}}, nil
 }
 
 func (*driver) Close() error { return nil }

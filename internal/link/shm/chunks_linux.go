@@ -2,6 +2,7 @@ package shm
 
 import (
 	"encoding/binary"
+	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -21,8 +22,24 @@ const (
 func (c *conn) chunks() *hmem.Courier {
 	if c.courier == nil {
 		c.courier = &hmem.Courier{Send: c.sendChunks, Check: c.readSocket}
+		if !c.sameProcess {
+			c.courier.Tether = c.sendTether
+		}
 	}
 	return c.courier
+}
+
+func (c *conn) sendTether(name hmem.Handle) *os.File {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return nil
+	}
+	defer unix.Close(pair[1])
+	if !c.sendChunks(name, []hmem.File{{Fd: pair[1]}}) {
+		unix.Close(pair[0])
+		return nil
+	}
+	return os.NewFile(uintptr(pair[0]), "tether")
 }
 
 func (c *conn) sendChunks(name hmem.Handle, files []hmem.File) bool {

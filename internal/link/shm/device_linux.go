@@ -52,14 +52,14 @@ func (c *conn) pullDevice(dst mem.Buffer, off, end int64, rkey []byte) (n int64)
 	if c.peer.retracts.Load() != retracts {
 		return 0
 	}
-	pull, ok := hmem.Open(dst, end, rkey[8:], c.sameProcess, c.chunks())
-	if !ok {
-		return 0
-	}
-	defer pull.Close()
-	c.me.pulling.Add(1)
+	c.me.pulling.Add(1) // before it is mapped, or that could come after the owner's Unshare
 	if c.peer.retracts.Load() == retracts {
-		n = pull.Copy(off)
+		if pull, ok := hmem.Open(dst, end, rkey[8:], c.sameProcess, c.chunks()); ok {
+			if c.peer.retracts.Load() == retracts { // mapping may have taken long
+				n = pull.Copy(off)
+			}
+			pull.Close()
+		}
 	}
 	c.me.pulling.Add(1)
 	if c.peer.retracts.Load() != retracts {

@@ -32,7 +32,6 @@ func Establish(socket *net.UnixConn, dialler bool) (link.Conn, error) {
 	if controlErr := raw.Control(func(fd uintptr) {
 		if cred, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
 			c.pid = int(cred.Pid) // 0 in a PID namespace that we cannot see into
-			c.sameProcess = c.pid == os.Getpid()
 		}
 		forkmark.FD(int(fd))
 		// A copy that Go's netpoller does not watch, or each bell would wake a thread.
@@ -52,6 +51,8 @@ func Establish(socket *net.UnixConn, dialler bool) (link.Conn, error) {
 		}
 		return nil, fmt.Errorf("sharing memory: %w", err)
 	}
+	// Some sandboxes give a process its own pid for every peer.
+	c.sameProcess = c.pid == os.Getpid() && c.peer.cookie.Load() == c.me.cookie.Load()
 	if c.pid != 0 {
 		c.read(nil, 0)
 	}

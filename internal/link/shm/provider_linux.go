@@ -163,10 +163,11 @@ func processOf(c net.Conn) string {
 	return fmt.Sprint("pid ", pid)
 }
 
-// sameUser returns an error unless the process at the other end of c is this user's.
+// sameUser returns an error unless the process at the other end of c is this user's, or the
+// handshake has to find that out.
 func sameUser(c *net.UnixConn) error {
 	uid, _, err := admit.Process(c)
-	if err != nil || uid == os.Geteuid() {
+	if err != nil || uid == os.Geteuid() || uid == link.NoUser && admit.OwnersUnknown() {
 		return err
 	}
 	whose := fmt.Sprintf("these belong to users %d and %d", os.Geteuid(), uid)

@@ -263,6 +263,9 @@ func (c *conn) Close() error {
 	c.me.retracts.Add(1)
 	c.narrow()
 	c.closeSocket()
+	if c.courier != nil {
+		c.courier.Close()
+	}
 	c.segment.Close()
 	c.segment, c.ended = nil, io.ErrClosedPipe
 	return nil

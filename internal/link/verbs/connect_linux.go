@@ -14,7 +14,6 @@ import (
 
 	"github.com/weft/weft/internal/connect/control"
 	"github.com/weft/weft/internal/link"
-	"github.com/weft/weft/internal/param"
 	"github.com/weft/weft/internal/rdma"
 )
 
@@ -34,10 +33,10 @@ type bootstrap struct {
 	listeners []*rdma.ID
 }
 
-func newManager(reliable bool) (*rdma.Manager, error) {
+func (h *Host) newManager(reliable bool) (*rdma.Manager, error) {
 	m, err := rdma.NewManager(reliable)
 	if err == nil {
-		m.TrafficClass = param.TrafficClass.Get()
+		m.TrafficClass = h.trafficClass
 	}
 	return m, err
 }
@@ -197,7 +196,7 @@ func (h *Host) connect(ctx context.Context, ch *control.Channel, only netip.Addr
 	c.targetQPs = rand.Uint64() >> 1
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	var err error
-	c.manager, err = newManager(true)
+	c.manager, err = h.newManager(true)
 	if err == nil {
 		m := &bootstrap{control: c.control, manager: c.manager, attach: c.attach, detach: func(*rdma.ID) { c.detach() }, only: only}
 		err = h.establish(ctx, m, true, func(ctx context.Context, id *rdma.ID, e *rdma.Event) (err error) {

@@ -42,7 +42,7 @@ var _ lossy.Path = (*Path)(nil)
 
 // ConnectPath makes a Path beside the channel, which stays the caller's.
 func (h *Host) ConnectPath(ctx context.Context, ch *control.Channel) (*Path, error) {
-	manager, err := newManager(false)
+	manager, err := h.newManager(false)
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/weft/weft/internal/connect"
+	"github.com/weft/weft/internal/param"
 	"github.com/weft/weft/internal/rdma"
 )
 
@@ -26,8 +28,9 @@ const (
 
 // Host is what the links of one endpoint share. It is safe from any goroutine.
 type Host struct {
-	ports []port
-	plain bool // tests treat the adapter as one with no shared queue and no windows
+	ports        []port
+	trafficClass uint8
+	plain        bool // tests treat the adapter as one with no shared queue and no windows
 
 	mu    sync.Mutex
 	pools map[*rdma.Device]*pool
@@ -36,8 +39,17 @@ type Host struct {
 
 // NewHost returns a Host that takes connections on those ports.
 func NewHost(ports []rdma.Port) *Host {
-	h := &Host{pools: make(map[*rdma.Device]*pool)}
+	h := &Host{pools: make(map[*rdma.Device]*pool), trafficClass: param.TrafficClass.Get()}
 	h.locate(ports)
+	return h
+}
+
+// hostFor is NewHost for an endpoint, which may have a traffic class of its own.
+func hostFor(cfg connect.Config, ports []rdma.Port) *Host {
+	h := NewHost(ports)
+	if cfg.DSCP != nil {
+		h.trafficClass = *cfg.DSCP << 2 // the low bits are ECN's
+	}
 	return h
 }
 

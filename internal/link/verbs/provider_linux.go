@@ -33,7 +33,7 @@ func row(p connect.Provider, setUp func(*Host, context.Context, *control.Channel
 		if err != nil {
 			return nil, unsuited{err}
 		}
-		h := NewHost(found)
+		h := hostFor(n.Config(), found)
 		return connect.PortDriver{Node: n, Provider: p.Name, SetUp: connect.WithChannel(func(ctx context.Context, ch *control.Channel) (link.Conn, error) {
 			c, err := setUp(h, ctx, ch)
 			if errors.Is(err, errNoPath) && ctx.Err() == nil {

@@ -17,12 +17,12 @@ import (
 var _ mrail.Adapter = (*conn)(nil)
 
 // OpenRails is for mrail.UseAdapters.
-func OpenRails() (mrail.Adapters, error) {
+func OpenRails(cfg connect.Config) (mrail.Adapters, error) {
 	found, err := ports()
 	if err != nil {
 		return mrail.Adapters{}, err
 	}
-	h := NewHost(found)
+	h := hostFor(cfg, found)
 	return mrail.Adapters{Fast: h.fast(), SetUp: connect.WithChannel(func(ctx context.Context, ch *control.Channel) (link.Conn, error) {
 		if h.has(ch.Local) {
 			return h.connect(ctx, ch, ch.Local)

@@ -34,7 +34,7 @@ var errOtherDevice = errors.New("the RMA queue pair came to another adapter than
 
 // newRMAQP returns an RMA queue pair with no connection, and the bootstrap that makes one.
 func (c *conn) newRMAQP(number uint64, events *rdma.Events) (*rmaQP, *bootstrap, error) {
-	manager, err := newManager(true)
+	manager, err := c.host.newManager(true)
 	if err != nil {
 		return nil, nil, err
 	}

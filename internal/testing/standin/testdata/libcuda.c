@@ -72,7 +72,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct CUctx_st contexts[DEVICES];
 static struct block *blocks;
 static unsigned long long ids;
-static int initialized, delay;
+static int initialized, delay, stuck;
 static char failing[64];
 static struct { const char *name; long n; } calls[128];
 static CUstream streams, capturing;
@@ -311,7 +311,9 @@ CUresult cuStreamDestroy_v2(CUstream s) { ENTER(CONTEXT); drain(s); DONE; }
 
 CUresult cuStreamSynchronize(CUstream s) {
 	int pause = __atomic_exchange_n(&delay, 0, __ATOMIC_SEQ_CST);
-	if (pause) usleep(pause);
+	if (pause > 0) usleep(pause);
+	if (pause < 0)
+		for (__atomic_store_n(&stuck, 1, __ATOMIC_SEQ_CST); __atomic_load_n(&stuck, __ATOMIC_SEQ_CST);) usleep(200);
 	pthread_mutex_lock(&lock);
 	while (depth && !drain(resolve(s))) pauseUnlocked(); // also when it is to fail: the error may be another stream's
 	pthread_mutex_unlock(&lock);
@@ -516,8 +518,12 @@ CUresult standInContexts(CUdevice device, long *n) { ENTER(NOTHING); *n = contex
 // standInFail makes the function of that name fail from now on, and no other.
 CUresult standInFail(const char *name) { ENTER(NOTHING); snprintf(failing, sizeof failing, "%s", name); DONE; }
 
-// standInDelay makes the next synchronization take that long.
+// standInDelay makes the next synchronization take that long, or if that is negative until standInRelease.
 CUresult standInDelay(int microseconds) { __atomic_store_n(&delay, microseconds, __ATOMIC_SEQ_CST); DONE; }
+
+// standInStuck says whether a synchronization waits for standInRelease.
+CUresult standInStuck(int *is) { *is = __atomic_load_n(&stuck, __ATOMIC_SEQ_CST); DONE; }
+CUresult standInRelease(void) { __atomic_store_n(&stuck, 0, __ATOMIC_SEQ_CST); DONE; }
 
 // standInCalls returns how often the function of that name was called.
 CUresult standInCalls(const char *name, long *n) {
