@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/weft/weft"
 	"github.com/weft/weft/internal/core"
@@ -13,7 +14,7 @@ func TestACallKeepsItsPlaceWhileItIsAskedAboutInterrupts(t *testing.T) {
 	p := newPair(t, weft.Config{})
 	first, second, asked := []byte{0}, []byte{0}, 0
 	var later *weft.Request
-	ctx := &core.Interruptible{Context: p.ctx, Interrupted: func() bool {
+	ctx := &core.Interruptible{Interrupted: func() bool {
 		asked++
 		switch asked {
 		case 1:
@@ -31,14 +32,13 @@ func TestACallKeepsItsPlaceWhileItIsAskedAboutInterrupts(t *testing.T) {
 
 func TestAnInterruptOrADeadlineEndsACall(t *testing.T) {
 	p := newPair(t, weft.Config{})
-	soon, stop := context.WithTimeout(p.ctx, 2*core.InterruptEvery)
-	defer stop()
-	if _, err := p.ba.Recv(&core.Interruptible{Context: soon, Interrupted: func() bool { return false }}, 1, nil); !errors.Is(err, context.DeadlineExceeded) {
+	soon := time.Now().Add(2 * core.InterruptEvery)
+	if _, err := p.ba.Recv(&core.Interruptible{Until: soon}, 1, nil); !errors.Is(err, context.DeadlineExceeded) || time.Now().Before(soon) {
 		t.Errorf("at its deadline a receive gave %v", err)
 	}
 
 	groups := joinAll(t, 2, weft.JoinConfig{})
-	err := weft.Barrier(&core.Interruptible{Context: p.ctx, Interrupted: func() bool { return true }}, groups[0])
+	err := weft.Barrier(&core.Interruptible{Interrupted: func() bool { return true }}, groups[0])
 	check(t, blames(err, context.Canceled, 0))
 	_ = weft.Barrier(p.ctx, groups[1]) // rank 0 may have done its part in the first
 	check(t, blames(weft.Barrier(p.ctx, groups[1]), weft.ErrAbandoned, 0))

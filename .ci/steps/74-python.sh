@@ -32,3 +32,9 @@ wait "$static"
 installs=$!
 go run ./internal/tools/doccheck README.md docs/python.md docs/c.md
 wait "$installs"
+
+# The one wheel also serves the oldest and the newest Python.
+for version in ${WEFT_CI_ALL:+3.11 3.14}; do
+	"$(conda_env "python$version" "python=$version" numpy nomkl pytest)/bin/pytest" -q -p no:cacheprovider \
+		python/tests/test_{messages,memory,lifetime,group,device}.py
+done

@@ -10,20 +10,23 @@ import time
 import torch
 import torch.distributed as dist
 
-ROUNDS = 5
+ROUNDS = 9
+ROUND = 30_000  # microseconds
 
 
 def measure(group: dist.ProcessGroup, size: int) -> float:
     tensor = torch.zeros(size // 4)
-    calls = max(2, min(300, (32 << 20) // size))
-    times = []
-    for _ in range(1 + ROUNDS):
+    calls, times = 3, []
+    for _ in range(2 + ROUNDS):
         dist.barrier(group)
         start = time.perf_counter()
         for _ in range(calls):
             dist.all_reduce(tensor, group=group)
         times.append((time.perf_counter() - start) / calls * 1e6)
-    return statistics.median(times[1:])
+        fitting = torch.tensor([max(2, int(ROUND / times[-1]))])
+        dist.broadcast(fitting, 0, group)
+        calls = int(fitting)
+    return statistics.median(times[2:])
 
 
 def main() -> None:

@@ -35,18 +35,20 @@ func main() {
 }
 
 func allreduce(g *weft.Group, size int) {
-	data, calls := make([]float32, size/4), max(2, min(300, 32<<20/size))
+	data, calls := make([]float32, size/4), []int{3}
 	var times []time.Duration
-	for range 6 {
+	for range 11 {
 		check(weft.Barrier(ctx, g))
 		start := time.Now()
-		for range calls {
+		for range calls[0] {
 			check(weft.Allreduce(ctx, g, data, data, weft.Sum))
 		}
-		times = append(times, time.Since(start)/time.Duration(calls))
+		times = append(times, time.Since(start)/time.Duration(calls[0]))
+		calls[0] = max(2, int(30*time.Millisecond/times[len(times)-1]))
+		check(weft.Broadcast(ctx, g, calls, 0))
 	}
 	if g.Rank() == 0 {
-		fmt.Printf("%d %.2f\n", size, median(times[1:])*1e6)
+		fmt.Printf("%d %.2f\n", size, median(times[2:])*1e6)
 	}
 }
 

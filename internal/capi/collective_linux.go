@@ -54,9 +54,8 @@ func capiRun(t *C.capi_thread, h C.weft_group, c *C.capi_collective, timeout C.i
 	if c.in.device || c.out.device {
 		return report(t, newTask().start(timeout, func(ctx context.Context) error { return runOnDevice(ctx, g.Group, c) }).finish(t))
 	}
-	var waiting call
-	ctx := waiting.begin(t, timeout)
-	defer waiting.end()
+	ctx := blocking(t, timeout)
+	defer recycle(ctx)
 	return report(t, elementTypes[c._type].run(ctx, g.Group, c))
 }
 

@@ -106,9 +106,8 @@ func capiAccess(t *C.capi_thread, write C.bool, h C.weft_peer, key C.uint64_t, o
 	if err := cmp.Or(err, b.set(local)); err != nil {
 		return report(t, err)
 	}
-	var waiting call
-	ctx := waiting.begin(t, timeout)
-	defer waiting.end()
+	ctx := blocking(t, timeout)
+	defer recycle(ctx)
 	switch key, offset := weft.Key(key), int64(offset); {
 	case b.onDevice() && bool(write):
 		err = p.WriteDevice(ctx, key, offset, b.device)
@@ -127,9 +126,8 @@ func runAtomic(t *C.capi_thread, h handle, timeout C.int, found *C.uint64_t, app
 	if err := cmp.Or(err, needs(found)); err != nil {
 		return report(t, err)
 	}
-	var waiting call
-	ctx := waiting.begin(t, timeout)
-	defer waiting.end()
+	ctx := blocking(t, timeout)
+	defer recycle(ctx)
 	old, err := apply(ctx, p)
 	*found = C.uint64_t(old)
 	return report(t, err)

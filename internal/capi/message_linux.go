@@ -68,9 +68,8 @@ func capiSend(t *C.capi_thread, h C.weft_peer, tag C.uint64_t, data *C.struct_we
 	if err != nil {
 		return report(t, err)
 	}
-	var waiting call
-	ctx := waiting.begin(t, timeout)
-	defer waiting.end()
+	ctx := blocking(t, timeout)
+	defer recycle(ctx)
 	if b.onDevice() {
 		return report(t, p.SendDevice(ctx, weft.Tag(tag), b.device))
 	}
@@ -105,9 +104,8 @@ func capiRecv(t *C.capi_thread, h C.weft_handle, tag, ignore C.uint64_t, into *C
 	if err != nil {
 		return report(t, err)
 	}
-	var waiting call
-	ctx := waiting.begin(t, timeout)
-	defer waiting.end()
+	ctx := blocking(t, timeout)
+	defer recycle(ctx)
 	var found weft.Status
 	switch {
 	case s.claimed != nil:
@@ -172,9 +170,8 @@ func capiProbe(t *C.capi_thread, h C.weft_handle, tag, ignore C.uint64_t, timeou
 	if err := cmp.Or(s.set(h, tag, ignore), needs(status)); err != nil {
 		return report(t, err)
 	}
-	var waiting call
-	ctx := waiting.begin(t, timeout)
-	defer waiting.end()
+	ctx := blocking(t, timeout)
+	defer recycle(ctx)
 	return report(t, s.probe(ctx, status))
 }
 

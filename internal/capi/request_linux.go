@@ -37,9 +37,8 @@ type transfer struct {
 func (r *transfer) status(to *C.struct_weft_status) { r.source.describe(r.Status(), to) }
 
 func (r *transfer) wait(t *C.capi_thread, timeout C.int) error {
-	var waiting call
-	ctx := waiting.begin(t, timeout)
-	defer waiting.end()
+	ctx := blocking(t, timeout)
+	defer recycle(ctx)
 	return r.Wait(ctx)
 }
 

@@ -21,61 +21,33 @@ func limit(timeout C.int) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.Background(), time.Duration(timeout)*time.Millisecond)
 }
 
-// call is the context of a call that waits inside core, on the calling thread.
-type call struct {
-	stop          context.CancelFunc // may be nil
-	interruptible *core.Interruptible
-}
-
 // interruptibles spares a small message an allocation, which is a tenth of its time.
 var interruptibles = sync.Pool{New: func() any { return new(core.Interruptible) }}
 
-func (c *call) begin(t *C.capi_thread, timeout C.int) context.Context {
-	ctx := context.Background()
+// blocking returns the context of a call that waits inside core, on the calling thread.
+func blocking(t *C.capi_thread, timeout C.int) context.Context {
+	if timeout < 0 && t.interrupted == nil {
+		return context.Background()
+	}
+	ctx := interruptibles.Get().(*core.Interruptible)
+	*ctx = core.Interruptible{}
 	if timeout >= 0 {
-		ctx, c.stop = limit(timeout)
+		ctx.Until = time.Now().Add(time.Duration(timeout) * time.Millisecond)
 	}
-	if timeout == 0 {
-		ctx = &oneAttempt{Context: ctx}
+	if t.interrupted != nil {
+		ctx.Interrupted = interrupted
 	}
-	if t.interrupted == nil {
-		return ctx
-	}
-	c.interruptible = interruptibles.Get().(*core.Interruptible)
-	*c.interruptible = core.Interruptible{Context: ctx, Interrupted: interrupted}
-	return c.interruptible
+	return ctx
 }
 
-func (c *call) end() {
-	if c.stop != nil {
-		c.stop()
-	}
-	if c.interruptible != nil {
-		interruptibles.Put(c.interruptible)
+// recycle takes back what blocking returned.
+func recycle(ctx context.Context) {
+	if c, ok := ctx.(*core.Interruptible); ok {
+		interruptibles.Put(c)
 	}
 }
 
 func interrupted() bool { return bool(C.capi_interrupted()) }
-
-// oneAttempt has ended, but does not say so to a call's first check. Otherwise a timeout
-// of 0 would fail a receive whose message is there.
-type oneAttempt struct {
-	context.Context
-	asked bool
-}
-
-func (c *oneAttempt) Done() <-chan struct{} {
-	c.asked = true
-	return c.Context.Done()
-}
-
-func (c *oneAttempt) Err() error {
-	if !c.asked {
-		c.asked = true
-		return nil
-	}
-	return c.Context.Err()
-}
 
 // task is a call that runs on a goroutine, because Go has no request for it.
 type task struct {

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 	"time"
@@ -17,25 +18,24 @@ import (
 const InterruptEvery = 20 * time.Millisecond
 
 // Interruptible is the context of one blocking call, which only the calling goroutine may use.
-// Its Done channel does not tell of an interrupt.
+// It has no Done channel and no timer, which would cost more than a small message does. Core's
+// waits know it by its type, and only they end it, so a call always makes one attempt.
 type Interruptible struct {
-	context.Context
-	// Interrupted says whether to cancel the call. It runs with no lock held, and may call core.
+	Until time.Time // the deadline, unless it is zero
+	// Interrupted, unless nil, says whether to cancel the call. It runs with no lock held, and may call core.
 	Interrupted func() bool
 
-	period    context.Context // at whose end it is next asked
-	cancelled bool
+	period context.Context // at whose end it is next asked
+	err    error
 }
 
-// Err implements context.Context.
-func (c *Interruptible) Err() error {
-	if c.cancelled {
-		return context.Canceled
-	}
-	return c.Context.Err()
-}
+// Deadline implements context.Context, as the next three do.
+func (c *Interruptible) Deadline() (time.Time, bool) { return c.Until, !c.Until.IsZero() }
+func (c *Interruptible) Done() <-chan struct{}       { return nil }
+func (c *Interruptible) Err() error                  { return c.err }
+func (c *Interruptible) Value(any) any               { return nil }
 
-// interruptPeriod is shared by all calls, since a timer costs more than a small message does.
+// interruptPeriod is the one timer that all calls share.
 var interruptPeriod atomic.Pointer[context.Context]
 
 func currentPeriod() context.Context {
@@ -48,20 +48,26 @@ func currentPeriod() context.Context {
 	return period
 }
 
-// attend asks about an interrupt, if it is time to. It releases held meanwhile, unless that is nil.
+// attend ends c if a period has passed and it should end. It releases held meanwhile, unless that is nil.
 func (c *Interruptible) attend(held *shard) {
 	switch {
 	case c.period == nil:
-	case c.cancelled || c.period.Err() == nil:
+	case c.err != nil || c.period.Err() == nil:
 		return
-	case held == nil:
-		c.cancelled = c.Interrupted()
-	default:
-		held.Unlock()
-		c.cancelled = c.Interrupted()
-		held.Lock()
+	case !c.Until.IsZero() && time.Until(c.Until) <= 0:
+		c.err = context.DeadlineExceeded
+	case c.Interrupted != nil && c.ask(held):
+		c.err = context.Canceled
 	}
 	c.period = currentPeriod()
+}
+
+func (c *Interruptible) ask(held *shard) bool {
+	if held != nil {
+		held.Unlock()
+		defer held.Lock()
+	}
+	return c.Interrupted()
 }
 
 // errOf is ctx.Err for a caller that works for long and does not wait. It may release held.
@@ -75,17 +81,22 @@ func errOf(ctx context.Context, held *shard) error {
 func (s *shard) waitInterruptibly(c *Interruptible, w *progress.Waiter) error {
 	for {
 		c.attend(s)
-		if c.cancelled && !w.Done() {
-			return context.Canceled
+		if c.err != nil && !w.Done() {
+			return c.err
 		}
-		if deadline, ok := c.Deadline(); ok && time.Until(deadline) < InterruptEvery {
-			return s.wait(c.Context, w)
+		if !c.Until.IsZero() && time.Until(c.Until) < InterruptEvery {
+			return s.waitToDeadline(c, w)
 		}
 		if s.wait(c.period, w) == nil {
 			return nil
 		}
-		if err := c.Context.Err(); err != nil {
-			return err
-		}
 	}
+}
+
+func (s *shard) waitToDeadline(c *Interruptible, w *progress.Waiter) error {
+	last, stop := context.WithDeadline(context.Background(), c.Until)
+	defer stop()
+	err := s.wait(last, w)
+	c.err = cmp.Or(c.err, err)
+	return err
 }

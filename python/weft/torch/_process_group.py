@@ -20,19 +20,19 @@ from .._errors import Error, InvalidError, PeerLostError, TimedOutError
 from .._group import Op, join
 from .._request import Request, wait_any
 from ._store import Store
-from ._work import Completer, Staging, Work
+from ._work import Completer, Done, Staging, Work
 
 T = TypeVar("T")
 
-_OPS = {
-    dist.ReduceOp.SUM: Op.SUM,
-    dist.ReduceOp.PRODUCT: Op.PROD,
-    dist.ReduceOp.MIN: Op.MIN,
-    dist.ReduceOp.MAX: Op.MAX,
-    dist.ReduceOp.AVG: Op.AVG,
-    dist.ReduceOp.BAND: Op.AND,
-    dist.ReduceOp.BOR: Op.OR,
-    dist.ReduceOp.BXOR: Op.XOR,
+_OPS = {  # by number, since to hash and compare the names takes a microsecond
+    dist.ReduceOp.SUM.value: Op.SUM,
+    dist.ReduceOp.PRODUCT.value: Op.PROD,
+    dist.ReduceOp.MIN.value: Op.MIN,
+    dist.ReduceOp.MAX.value: Op.MAX,
+    dist.ReduceOp.AVG.value: Op.AVG,
+    dist.ReduceOp.BAND.value: Op.AND,
+    dist.ReduceOp.BOR.value: Op.OR,
+    dist.ReduceOp.BXOR.value: Op.XOR,
 }
 _LOGICAL_OPS = {Op.SUM: Op.OR, Op.MAX: Op.OR, Op.PROD: Op.AND, Op.MIN: Op.AND}  # as Gloo combines bools
 _REDUCED_ON_DEVICE = (torch.float32, torch.bfloat16, torch.float16)
@@ -50,7 +50,7 @@ class _Options(Protocol):
 
 def _op(reduce_op: dist.ReduceOp, tensor: Tensor) -> Op:
     kind = reduce_op.op  # type: ignore[attr-defined]
-    op = _OPS.get(kind)
+    op = _OPS.get(kind.value)
     if op is None:
         raise InvalidError(f"the back end weft has no {kind}")
     if op is not Op.SUM and op is not Op.AVG and tensor.is_complex():
@@ -79,7 +79,7 @@ class ProcessGroup(dist.ProcessGroup):
         self._group = join(store=store, rank=rank, job_id=f"PyTorch's group {self._name}", timeout=self._timeout)
         self._lock = threading.RLock()  # a future's callback may make a collective beside the main thread
         self._completer = Completer()
-        self._done = self._work([], [], Staging(False))
+        self._done = Done()
         atexit.register(self.shutdown)
 
     # ---- What PyTorch asks of any group ----

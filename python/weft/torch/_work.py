@@ -68,6 +68,16 @@ class Completer:
             self._thread.join()
 
 
+class Done(dist.Work):
+    """The work of a call that has blocked. PyTorch only waits for it."""
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        return True
+
+    def is_completed(self) -> bool:
+        return True
+
+
 class Work(dist.Work):
     """Some requests, and what is left to do when they have ended."""
 
