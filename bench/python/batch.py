@@ -8,6 +8,7 @@ import sys
 import time
 
 import numpy as np
+
 import weft
 
 BLOCKS, ROUNDS = 100_000, 21

@@ -39,7 +39,10 @@ def rank_of_three(rank: int, path: str) -> None:
         time.sleep(death.item() - time.monotonic())
         os.kill(os.getpid(), signal.SIGKILL)
     try:
-        dist.recv(torch.zeros(1), 0) if rank else dist.all_reduce(torch.zeros(1))
+        if rank == 0:
+            dist.all_reduce(torch.zeros(1))
+        else:
+            dist.recv(torch.zeros(1), 0)
     except weft.PeerLostError as error:
         call = "recv from a live rank" if rank else "all_reduce"
         print(f"kill, in {call}: {(time.monotonic() - death.item()) * 1e3:.0f}, naming rank {error.rank}")

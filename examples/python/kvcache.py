@@ -11,6 +11,7 @@ import multiprocessing
 import struct
 
 import torch
+
 import weft
 
 LAYERS, PAGES, PAGE_SHAPE = 8, 256, (2, 16, 128)  # a page has the keys and the values of 16 tokens

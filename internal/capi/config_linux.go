@@ -16,11 +16,21 @@ import (
 
 	"github.com/weft/weft"
 	_ "github.com/weft/weft/hmem/cuda"
+	"github.com/weft/weft/internal/connect"
+	"github.com/weft/weft/internal/param"
 	_ "github.com/weft/weft/provider/verbs"
 )
 
-// A Go program accepts RDMA, which is not encrypted, by importing it. A C program does by naming it.
-const defaultProviders = "^verbs"
+// withoutUnnamedRDMA returns a choice of providers that has verbs only if it names it. A Go program
+// accepts RDMA, which is not encrypted, by an import, and this library has that import.
+func withoutUnnamedRDMA(providers string) string {
+	choice := cmp.Or(providers, param.Provider.Get())
+	filter, err := connect.ParseFilter(choice)
+	if err != nil || len(filter.Names) > 0 && !filter.Exclude {
+		return providers
+	}
+	return "^" + strings.Join(append(filter.Names, "verbs"), ",")
+}
 
 func configOf(c *C.capi_config) (weft.Config, error) {
 	if c == nil {
@@ -32,13 +42,10 @@ func configOf(c *C.capi_config) (weft.Config, error) {
 	}
 	cfg := weft.Config{
 		Address: C.GoString(c.address), Advertise: C.GoString(c.advertise), NoListen: bool(c.no_listen),
-		SocketDir: C.GoString(c.socket_dir), Provider: C.GoString(c.provider), Rails: listOf(c.rails),
+		SocketDir: C.GoString(c.socket_dir), Provider: withoutUnnamedRDMA(C.GoString(c.provider)), Rails: listOf(c.rails),
 		Secret: bytes.Clone(secret), Cleartext: bool(c.cleartext), Insecure: bool(c.insecure),
 		PeerTimeout: time.Duration(c.peer_timeout) * time.Millisecond,
 		Budget:      int64(c.budget), PeerBudget: int64(c.peer_budget), MaxPeers: int(c.max_peers),
-	}
-	if cfg.Provider == "" && os.Getenv("FI_PROVIDER") == "" {
-		cfg.Provider = defaultProviders
 	}
 	cfg.TLS, err = tlsOf(C.GoString(c.tls_ca), C.GoString(c.tls_cert), C.GoString(c.tls_key), C.GoString(c.tls_server_name))
 	return cfg, err

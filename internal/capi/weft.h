@@ -8,7 +8,7 @@
  * - When a blocking call returns, for any reason, nothing touches its buffers again. Those of
  *   a weft_start call are Weft's until its request has ended.
  * - Structures, arrays and strings are not kept after the call. Zero what you do not set.
- * - A struct weft_status argument may be NULL.
+ * - A struct weft_status argument may be NULL, except that of weft_probe.
  * - Loading the library starts nothing. A process that is forked after the first call gets
  *   WEFT_EFORKED from every call, and does not disturb its parent.
  */
@@ -167,7 +167,7 @@ int weft_start_recv(weft_handle source, uint64_t tag, uint64_t ignore, struct we
 		    weft_request *request);
 
 /* Claims the next such message from a peer or an endpoint, so that a buffer can be made to fit.
- * Probes that are started together match in no fixed order. */
+ * One that is started takes its place a moment later, so it keeps no order with other receives. */
 int weft_probe(weft_handle source, uint64_t tag, uint64_t ignore, int timeout, struct weft_status *status);
 int weft_start_probe(weft_handle source, uint64_t tag, uint64_t ignore, weft_request *request);
 

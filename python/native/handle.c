@@ -50,13 +50,13 @@ static size_t orphans;
 
 static bool adopt(Handle *handle)
 {
+	if (weft_test(handle->id, NULL) != WEFT_PENDING)
+		return false;
+	// With no descriptor for the queue, the lease never ends. That is better than a message that is lost.
 	int fd;
-	if (weft_test(handle->id, NULL) != WEFT_PENDING || (!orphanage && weft_new_queue(&orphanage, &fd)))
-		return false;
 	handle->lease->orphan = handle->id;
-	if (weft_watch(orphanage, handle->id, (uintptr_t)handle->lease))
-		return false;
-	orphans++;
+	if ((orphanage || !weft_new_queue(&orphanage, &fd)) && !weft_watch(orphanage, handle->id, (uintptr_t)handle->lease))
+		orphans++;
 	return true;
 }
 

@@ -2,6 +2,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import pytest
+
 import weft
 
 READ, WRITE = weft.Access.REMOTE_READ, weft.Access.REMOTE_WRITE

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import pytest
 import torch
-import weft
 from conftest import READ, WRITE, Pair
+
+import weft
 
 
 class OnlyDLPack:

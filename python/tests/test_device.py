@@ -8,9 +8,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pytest
-import weft
 from conftest import READ, WRITE, connected
 from processes import ROOT, run, run_ranks
+
+import weft
 
 
 @pytest.fixture(scope="module")

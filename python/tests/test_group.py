@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 import pytest
-import weft
 from processes import run_ranks
+
+import weft
 
 
 def check_collectives(group: weft.Group, call: Callable[..., None]) -> None:

@@ -2,21 +2,25 @@
 
 import asyncio
 import contextlib
+import ctypes
 import gc
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
 import pytest
-import weft
 from conftest import LARGE, READ, WRITE, Pair, connected
 from processes import finish, line_of, run, started
+
+import weft
 
 
 def is_held(buffer: bytearray) -> bool:
@@ -231,6 +235,17 @@ def fork_before_the_first_call() -> None:
 
 def test_importing_starts_nothing() -> None:
     run(fork_before_the_first_call, OMP_NUM_THREADS="1")
+
+
+def load_a_second_copy(directory: str) -> None:
+    endpoint, addr = weft.open(), ctypes.create_string_buffer(256)
+    copy = ctypes.CDLL(shutil.copy(Path(weft.__file__).with_name("libweft.so"), f"{directory}/libweft-fi.so"))
+    copy.weft_addr(ctypes.c_uint64(endpoint._id), addr, ctypes.c_size_t(len(addr)))
+    assert addr.value.decode() == endpoint.addr
+
+
+def test_a_second_copy_of_the_library_shares_the_runtime(tmp_path: Path) -> None:
+    run(load_a_second_copy, str(tmp_path))
 
 
 def fork_after_the_first_call(provider: str) -> None:

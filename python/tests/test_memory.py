@@ -3,8 +3,9 @@ from typing import Any
 
 import numpy as np
 import pytest
-import weft
 from conftest import READ, WRITE, Pair
+
+import weft
 
 
 def test_reads_writes_and_atomics(pair: Pair) -> None:

@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-import weft
 from conftest import LARGE, READ, Pair, connected
+
+import weft
 
 
 @pytest.mark.parametrize("size", [0, 8, LARGE])
@@ -176,6 +177,9 @@ def test_a_connect_can_time_out() -> None:
 def test_the_environment_is_read_at_each_open(monkeypatch: pytest.MonkeyPatch) -> None:
     weft.open().close()
     monkeypatch.setenv("FI_PROVIDER", "tcp")
+    with weft.open() as server, weft.open() as client:
+        assert client.connect(server.addr).path == "tcp"
+    monkeypatch.setenv("FI_PROVIDER", "^shm")
     with weft.open() as server, weft.open() as client:
         assert client.connect(server.addr).path == "tcp"
 

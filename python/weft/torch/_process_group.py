@@ -4,6 +4,7 @@
 # mypy: disable-error-code="override, assignment"
 
 import atexit
+import contextlib
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
 from .._endpoint import Status
-from .._errors import Error, InvalidError, PeerLostError, TimedOutError
+from .._errors import Error, ForkedError, InvalidError, PeerLostError, TimedOutError
 from .._group import Op, join
 from .._request import Request, wait_any
 from ._store import Store
@@ -80,7 +81,7 @@ class ProcessGroup(dist.ProcessGroup):
         self._lock = threading.RLock()  # a future's callback may make a collective beside the main thread
         self._completer = Completer()
         self._done = Done()
-        atexit.register(self.shutdown)
+        atexit.register(self._exit)
 
     # ---- What PyTorch asks of any group ----
 
@@ -105,8 +106,13 @@ class ProcessGroup(dist.ProcessGroup):
     def set_timeout(self, timeout: timedelta) -> None:
         self._timeout = timeout.total_seconds()
 
+    def _exit(self) -> None:
+        """Stops the thread of the futures, which must not be inside PyTorch when the interpreter ends."""
+        with contextlib.suppress(ForkedError):
+            self.shutdown()
+
     def shutdown(self) -> None:
-        atexit.unregister(self.shutdown)
+        atexit.unregister(self._exit)
         try:
             self._group.close()
         finally:
