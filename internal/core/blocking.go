@@ -96,6 +96,9 @@ func (p *Peer) Access(ctx context.Context, kind Kind, key, offset uint64, buf []
 	} else if kind == Read && p.inner.TryRead(0, key, offset, buf) || kind == Write && p.inner.TryWrite(0, key, offset, buf) {
 		e.shard.Unlock()
 		return nil
+	} else if kind == Read && e.shard.contenders.Load() == 0 && !e.shard.Duty.Awaited() && p.inner.ReadLeased(key, offset, buf) {
+		e.shard.Unlock()
+		return nil
 	}
 	r := e.spareRequest()
 	op := r.newOp(kind, p)

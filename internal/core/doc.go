@@ -66,8 +66,9 @@
 //   - A device's copy of bytes that travel in one frame, and its gathering of a list on shm.
 //   - In ofi, a mapped copy of up to 256 KiB that has flags, a vector or a counter.
 //   - The wait of a collective that fails for the step in hand, of about 512 KiB at most.
-//   - The spinning of verbs for its own adapter: to stop a copy, to make room for a datagram, and
-//     to close.
+//   - The spinning of verbs for its own adapter: to stop a copy, to make room for a datagram, to
+//     close, and for up to 6 µs for a lone caller's small read. The link over libfabric likewise
+//     spins to stop a read, and its provider copies under the lock.
 //
 // # Shards
 //

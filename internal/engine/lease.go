@@ -115,6 +115,28 @@ func (s *Session) startLeased(op *Op) bool {
 	return true
 }
 
+// ReadLeased is TryRead for a leased region. It holds the lock for a round trip, so it is for a
+// caller that would wait anyway, while nobody else does.
+func (p *Peer) ReadLeased(key, address uint64, buf []byte) bool {
+	s, n := p.idle(0), int64(len(buf))
+	if s == nil || s.leases == nil || s.state != open || s.abandoned > 0 || n == 0 {
+		return false
+	}
+	reader, ok := s.direct.(link.Reader)
+	l := s.leases[key]
+	if !ok || l == nil {
+		return false
+	}
+	off, status := locate(l.rights, RightRead, l.base, l.size, address, n)
+	if status != wire.OK || !reader.ReadNow(buf, l.rkey, off) {
+		return false
+	}
+	p.count(Read, n)
+	p.ways().unmapped += uint64(n)
+	s.countDirect(n)
+	return true
+}
+
 // leaseEnded completes an access that the adapter has done, or sends it by frames.
 func (s *Session) leaseEnded(op *Op, ok bool) {
 	s.retry = true

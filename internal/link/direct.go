@@ -59,6 +59,12 @@ type Copy struct {
 	Done func(ok bool)
 }
 
+// Reader is a Direct with Traits.RDMA that can wait for a small read, for a few microseconds.
+type Reader interface {
+	// ReadNow fills buf from off in a standing Window of the peer's, and reports whether it did.
+	ReadNow(buf, rkey []byte, off int64) bool
+}
+
 // Sharer is a Conn that can pass descriptors, so that the peer maps a region.
 type Sharer interface {
 	// SendFile passes a copy of fd, and reports whether it could.

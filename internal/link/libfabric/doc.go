@@ -22,7 +22,8 @@
 //   - 4, ping, and 5, pong: What has arrived? A sender asks before it closes, and while packets are
 //     unconfirmed.
 //   - 6, heard: Your first packet has crossed the fabric.
-//   - 7, RMA: The number of my RMA endpoint (8 bytes) and its name, or 0 once it has closed.
+//   - 7, RMA: The number of my RMA endpoint (8 bytes) and its name, or 0 once it has closed. 0 and
+//     one more byte say that one is being opened.
 //   - 8, process: On shm, before the hello. shm_linux.go has its body, and says why each link to
 //     another process has an endpoint of its own there.
 //

@@ -16,7 +16,7 @@ import (
 const (
 	// Few bytes of one link are in flight, so that a cancel has little to wait for.
 	readPiece = 1 << 20
-	maxFlying = 2 * readPiece
+	maxFlying = 4 * readPiece
 	// readChase is chase for both ends of a read. It is above what a piece takes at 10 Gb/s.
 	readChase = time.Millisecond
 	// promptEvery is how often an origin reminds its target to poll.
@@ -55,8 +55,8 @@ type pull struct {
 	value      uint64
 	posted, n  int64
 	flying     int  // reads
-	checking   bool // the word's has been posted
-	trusted    bool // and it found the value
+	checking   bool // all have been posted
+	trusted    bool // the word's found the value
 	ended, ok  bool
 	done       func(ok bool)
 }
@@ -183,6 +183,9 @@ func (u *pull) readNext() error {
 	err := u.post(u.into, u.posted, n, u.from)
 	if err == nil {
 		u.posted += n
+	}
+	if u.posted == u.n && u.on.KeysAreUnique() { // the word would tell nothing, at a tenth of the cost
+		u.checking, u.trusted = true, true
 	}
 	return err
 }

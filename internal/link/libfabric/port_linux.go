@@ -14,7 +14,7 @@ import (
 
 const (
 	// A peer may send minWindow packets beyond those that have been read, or maxWindow if they
-	// are as short as shm's.
+	// hold 4 KiB or less.
 	minWindow, maxWindow = 32, 256
 	// maxIdleRoutes is how many addresses stay in the vector with no link to them.
 	// Removing one can break a connection that its peer is just using again, but
@@ -71,7 +71,7 @@ func Open(o *fi.Offer) (*Port, error) {
 	defer opened.Unlock()
 	p := opened.ports[o]
 	if p == nil {
-		e, err := fi.Open(o, 2*int(windowFor(o.PacketSize())))
+		e, err := fi.Open(o, 2*minWindow)
 		if err != nil {
 			return nil, fmt.Errorf("opening %s on %s: %w", o.Provider, o.Domain, err)
 		}

@@ -129,6 +129,15 @@ func (p *pipe) announce(number uint64, name []byte) {
 	}
 }
 
+// awaitRMA has the peer told of our next RMA endpoint. If that is being opened, a kindRMA of 0 and one
+// more byte has the peer open its own meanwhile.
+func (p *pipe) awaitRMA() {
+	if !p.wantsRMA && p.port.rmaComing {
+		p.control.Send(kindRMA, make([]byte, 8+1))
+	}
+	p.wantsRMA = true
+}
+
 func (p *pipe) onAnnouncement(body []byte) error {
 	if len(body) < 8 || len(body) > 8+fi.MaxName || p.reads == fi.ByKernel {
 		return control.Unexpected(kindRMA, body)
@@ -139,7 +148,7 @@ func (p *pipe) onAnnouncement(body []byte) error {
 	p.leaveRMARoute()
 	p.peerRMA, p.peerRMAName = binary.LittleEndian.Uint64(body), slices.Clone(body[8:])
 	p.endPulls()
-	if p.peerRMA != 0 && p.reads != fi.NoReads {
+	if len(body) > 8 && p.reads != fi.NoReads {
 		p.port.needRMA()
 	}
 	return nil

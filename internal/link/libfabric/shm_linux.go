@@ -19,6 +19,7 @@ import (
 	"github.com/weft/weft/internal/fault"
 	"github.com/weft/weft/internal/link"
 	"github.com/weft/weft/internal/link/libfabric/fi"
+	"github.com/weft/weft/internal/mem"
 )
 
 // On libfabric's shm, all the peers of an endpoint share its queue and its lock, so one that is
@@ -26,12 +27,13 @@ import (
 // therefore has an endpoint of its own, with the guards that package fi describes.
 //
 // Before the hello, each side sends a kindProcess: a random number for its process (16 bytes), its
-// PID namespace (the device and inode, 8 each), and a random number for this link (16). The dialler
-// has by then made the file of the guards, which is named after its number for the link.
+// PID namespace (the device and inode, 8 each), a random number for this link (16), and its process's
+// ID and the address of the first number (8 each). The dialler has by then made the file of the guards, which is named after its number for the link.
 const (
 	processSize   = 16
 	namespaceSize = 16
 	nonceSize     = 16
+	placeSize     = 16
 )
 
 var thisProcess = randomBytes(processSize)
@@ -52,7 +54,7 @@ func pidNamespace() []byte {
 // connectShm is Connect for shm. p itself serves only peers in this process, since two
 // endpoints of one process use each other's memory after one has closed.
 func (p *Port) connectShm(ctx context.Context, ch *control.Channel, path string) (link.Conn, error) {
-	guards, err := meetOnShm(ctx, ch)
+	guards, readable, err := meetOnShm(ctx, ch)
 	if err != nil {
 		return nil, err
 	}
@@ -68,35 +70,51 @@ func (p *Port) connectShm(ctx context.Context, ch *control.Channel, path string)
 	defer own.Release()
 	defer own.endpoint.Unlink() // the peer has mapped it, if a packet has gone each way
 	own.guards = guards
+	if !readable {
+		own.endpoint.AvoidKernel()
+	}
 	own.endpoint.Guard(guards.memory, ch.Dialler)
 	return own.Connect(ctx, ch, path)
 }
 
-// meetOnShm returns the guards of a link to another process, or none for this one.
-func meetOnShm(ctx context.Context, ch *control.Channel) (g *guardFile, err error) {
+// meetOnShm returns the guards of a link to another process, or none for this one. readable says
+// that process_vm_readv works on it.
+func meetOnShm(ctx context.Context, ch *control.Channel) (g *guardFile, readable bool, err error) {
 	namespace, nonce := pidNamespace(), randomBytes(nonceSize)
 	if ch.Dialler {
 		g, err = openGuards(nonce, unix.O_CREAT|unix.O_EXCL)
 		if err != nil {
-			return nil, err
+			return nil, false, err
 		}
 	}
-	ch.Send(kindProcess, slices.Concat(thisProcess, namespace, nonce))
-	body, err := ch.Expect(ctx, kindProcess, processSize+namespaceSize+nonceSize)
+	place := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, uint64(os.Getpid())), uint64(mem.Address(thisProcess)))
+	ch.Send(kindProcess, slices.Concat(thisProcess, namespace, nonce, place))
+	body, err := ch.Expect(ctx, kindProcess, processSize+namespaceSize+nonceSize+placeSize)
 	switch {
 	case err != nil || bytes.HasPrefix(body, thisProcess):
 	case !bytes.HasPrefix(body[processSize:], namespace):
 		err = fmt.Errorf("%w: the peer is in another PID namespace, where libfabric's shm would reach into the wrong process", connect.ErrUnsuited)
 	case ch.Dialler:
-		return g, nil
+		return g, canRead(body), nil
 	default:
-		return openGuards(body[processSize+namespaceSize:][:nonceSize], 0)
+		g, err = openGuards(body[processSize+namespaceSize:][:nonceSize], 0)
+		return g, canRead(body), err
 	}
 	if g != nil {
 		g.unlink()
 		g.unmap()
 	}
-	return nil, err
+	return nil, false, err
+}
+
+// canRead tries process_vm_readv on the sender of a kindProcess. The provider tries only the call
+// that writes, and a filter may forbid either.
+func canRead(body []byte) bool {
+	place, got := body[processSize+namespaceSize+nonceSize:], make([]byte, processSize)
+	local := unix.Iovec{Base: &got[0], Len: processSize}
+	remote := unix.RemoteIovec{Base: uintptr(binary.LittleEndian.Uint64(place[8:])), Len: processSize}
+	_, err := unix.ProcessVMReadv(int(binary.LittleEndian.Uint64(place)), []unix.Iovec{local}, []unix.RemoteIovec{remote}, 0)
+	return err == nil && bytes.HasPrefix(body, got) && os.Getenv("FI_SHM_DISABLE_CMA") == ""
 }
 
 // unsuited lets the next provider be tried, unless this one may work in a moment.

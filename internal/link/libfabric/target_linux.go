@@ -15,6 +15,7 @@ import (
 // A remote key may outlive its window. shm then reads the memory all the same, and elsewhere a
 // later endpoint may have the same name and keys. So each window has a word with a random value,
 // which is cleared as it closes. The origin reads that word last, and trusts the bytes only if it holds.
+// That is needless where a provider checks keys that we chose at random.
 //
 // A remote key is the buffer's address, key and length, then the word's address, key and
 // value, and the number of the RMA endpoint, in 8 bytes each.
@@ -73,7 +74,9 @@ func (c *conn) Expose(rkey []byte, b mem.Buffer, terms link.Terms) ([]byte, link
 		return rkey, nil
 	}
 	r := port.needRMA()
-	p.wantsRMA = r == nil
+	if r == nil {
+		p.awaitRMA()
+	}
 	if r == nil || !r.hasWord() {
 		return rkey, nil
 	}

@@ -34,6 +34,7 @@ type origin struct {
 	first, next uint64
 	flyingBytes int64
 	spareMoves  []*move
+	skips       int // see awaitSkips
 }
 
 type piece struct {

@@ -106,6 +106,9 @@ func TestSharedMemoryWorksWithoutReadingAnotherProcess(t *testing.T) {
 		forbid := Order{Number: unix.SYS_PROCESS_VM_READV}
 		a.must("Forbid", forbid)
 		exchange(a, b)
+		if s.provider.name != "shm" { // libfabric's asks only once
+			return
+		}
 		b.must("Forbid", forbid) // after it has been found to work
 		o := Order{Batch: Batch{Size: 8 << 20, Count: 40}}
 		if testing.Short() {

@@ -44,23 +44,13 @@ type Endpoint struct {
 // Address is an entry of the address vector.
 type Address uintptr
 
-// PacketSize returns the most that a packet holds. shm copies one of its inject size through its
-// file. It would move a longer one by process_vm_readv, and lose it if that were forbidden.
-func (o *Offer) PacketSize() int {
-	size := min(o.info.ep.maxMsgSize, MaxPacket)
-	switch o.Core() {
-	case "sockets":
-		size = min(size, socketsPacket)
-	case "shm":
-		size = min(size, o.info.tx.injectSize)
-	}
-	return int(size)
-}
-
 // Open opens an endpoint that keeps that many receives posted.
 func Open(o *Offer, receives int) (*Endpoint, error) {
 	i := o.info
-	e := &Endpoint{Offer: o, PacketSize: o.PacketSize(), Singly: o.Core() == "sockets"}
+	e := &Endpoint{Offer: o, PacketSize: int(min(i.ep.maxMsgSize, MaxPacket))}
+	if o.Core() == "sockets" {
+		e.PacketSize, e.Singly = min(e.PacketSize, socketsPacket), true
+	}
 	if i.mode&modePrefix != 0 {
 		e.prefix = int(i.ep.prefixSize)
 	}

@@ -113,6 +113,12 @@ func (e *Endpoint) emulatesReads() bool {
 	return emulated
 }
 
+// KeysAreUnique reports whether the key of a Region that has ended is sure to open no later one.
+func (e *Endpoint) KeysAreUnique() bool {
+	d := e.Offer.info.domain
+	return e.Reads == BySoftware && d.regModes&regProvKey == 0 && d.keySize >= 8
+}
+
 // MaxRead returns the most that one Read moves.
 func (e *Endpoint) MaxRead() int64 { return int64(min(e.Offer.info.ep.maxMsgSize, 1<<30)) }
 
@@ -123,7 +129,7 @@ func (e *Endpoint) Read(b *Buffer, into *Region, off, n int64, from Address, rem
 	if into != nil {
 		to, descriptor = mem.Address(into.bytes[off:off+n]), into.descriptor
 	}
-	if err := e.beginRead(); err != nil {
+	if err := e.beginRead(n); err != nil {
 		e.Release(b)
 		return err
 	}

@@ -27,11 +27,12 @@ const shmScheme = "fi_shm://"
 // GuardsSize is the shared memory that Guard needs.
 const GuardsSize = 2 * int(unsafe.Sizeof(guard{}))
 
-// guard fills two cache lines, which some processors fetch together.
+// A guard's words have two cache lines each, which some processors fetch together.
 type guard struct {
 	held atomic.Uint32
+	_    [124]byte
 	news atomic.Uint32 // counts the peer's calls that may have left work in the file
-	_    [120]byte
+	_    [124]byte
 }
 
 // try spins for about as long as a running peer takes over a packet.
@@ -48,6 +49,7 @@ func (g *guard) try() bool {
 type shmState struct {
 	file       string
 	own, peer  *guard
+	inPeer     bool // its guard is held for one call
 	peerMapped bool
 	excluding  bool   // both guards are held, by Exclude
 	seen       uint32 // own.news, at the last Poll
@@ -93,6 +95,12 @@ func (e *Endpoint) FindPeer(name []byte) (bool, error) {
 	return e.peerMapped, err
 }
 
+// AvoidKernel keeps packets to the size that the provider copies through its file. It moves longer
+// ones by process_vm_readv, and would lose them where that is forbidden.
+func (e *Endpoint) AvoidKernel() {
+	e.PacketSize, e.Reads = min(e.PacketSize, int(e.Offer.info.tx.injectSize)), NoReads
+}
+
 // Unlink removes the name of the Endpoint's file, so that nothing is left of it if the process
 // is killed. No further process can reach the Endpoint then.
 func (e *Endpoint) Unlink() {
@@ -135,17 +143,26 @@ func (e *Endpoint) Exclude(f func()) bool {
 	return true
 }
 
-func (e *Endpoint) enterPeer() bool { return e.peer == nil || e.excluding || e.peer.try() }
+// enterPeer comes before a call that moves n bytes. Since release 1.18, only one that copies them
+// through the file takes its lock.
+func (e *Endpoint) enterPeer(n int) bool {
+	const firstWithFewLocks = 1<<16 | 18
+	if e.peer == nil || e.excluding || library.version >= firstWithFewLocks && uint64(n) > e.Offer.info.tx.injectSize {
+		return true
+	}
+	e.inPeer = e.peer.try()
+	return e.inPeer
+}
 
 func (e *Endpoint) leavePeer() {
 	if e.peer == nil {
 		return
 	}
-	e.unpolled = true
-	e.peer.news.Add(1)
-	if !e.excluding {
+	if e.inPeer {
 		e.peer.held.Store(0)
 	}
+	e.unpolled, e.inPeer = true, false
+	e.peer.news.Add(1)
 }
 
 func (e *Endpoint) enterOwn() bool {
@@ -174,12 +191,19 @@ func (e *Endpoint) leaveOwn(result int) {
 
 var errKernelRead = errors.New("fi_read: process_vm_readv failed")
 
-func (e *Endpoint) beginRead() error {
+// tookLong follows a Poll that took a packet by process_vm_readv. Its send has then ended.
+func (e *Endpoint) tookLong(n uint64) {
+	if e.peer != nil && n > e.Offer.info.tx.injectSize {
+		e.peer.news.Add(1)
+	}
+}
+
+func (e *Endpoint) beginRead(n int64) error {
 	if e.readFailed {
 		e.readFailed = false
 		return errKernelRead
 	}
-	if e.reading != nil || e.readRefused || !e.enterPeer() {
+	if e.reading != nil || e.readRefused || !e.enterPeer(int(n)) {
 		return ErrBusy
 	}
 	return nil

@@ -49,7 +49,7 @@ func failure(m method, result int) error {
 // that waits for the peer, which may be asleep or dead.
 func (e *Endpoint) Send(b *Buffer, n int, to Address) error {
 	length, context := uintptr(e.prefix+n), uintptr(unsafe.Pointer(b.context))
-	if !e.enterPeer() {
+	if !e.enterPeer(n) {
 		e.Release(b)
 		return ErrBusy
 	}
@@ -147,6 +147,7 @@ func (e *Endpoint) Poll() (arrivals []Arrival, moved bool, err error) {
 		} else {
 			e.posted--
 			b.state = held
+			e.tookLong(c.length)
 			arrivals = append(arrivals, Arrival{b, min(max(int(c.length)-e.prefix, 0), e.PacketSize)})
 		}
 	}
