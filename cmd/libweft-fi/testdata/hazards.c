@@ -14,6 +14,7 @@
 #include <sys/time.h>
 
 #include "rig.h"
+#include <rdma/providers/fi_prov.h>
 
 static int threads(void)
 {
@@ -337,19 +338,57 @@ static void a_death_is_seen_despite_a_child(const char *provider)
 static void a_child_holds_no_socket_of_shm(void) { a_death_is_seen_despite_a_child("shm"); }
 static void a_child_holds_no_socket_of_tcp(void) { a_death_is_seen_despite_a_child("tcp"); }
 
+static char copy[] = "/tmp/libweft-XXXXXX";
+
+// load_copy loads the plug-in from another file, which may pass for another build.
+static void *load_copy(bool another_build)
+{
+	char *path;
+	IS(asprintf(&path, "%s/libweft-fi.so", getenv("FI_PROVIDER_PATH")) > 0, true);
+	int from = open(path, O_RDONLY), to = mkstemp(copy);
+	size_t size = lseek(from, 0, SEEK_END);
+	char *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE, from, 0), *note = memmem(bytes, size, "\3\0\0\0GNU", 8);
+	note[8] ^= another_build; // the first byte of the build ID
+	IS(write(to, bytes, size), size);
+	OK(close(to));
+	void *library = dlopen(copy, RTLD_NOW);
+	OK(unlink(copy) || !library);
+	IS(threads(), 1);
+	return library;
+}
+
+static bool served_by_copy(void)
+{
+	Dl_info place;
+	return dladdr(a.ep->ops, &place) && !strcmp(place.dli_fname, copy);
+}
+
 static void a_second_copy_of_the_library_shares_the_runtime(void)
 {
-	char copy[] = "/tmp/libweft-XXXXXX", *command;
-	OK(close(mkstemp(copy)));
-	IS(asprintf(&command, "cp %s/libweft-fi.so %s", getenv("FI_PROVIDER_PATH"), copy) > 0, true);
-	OK(system(command));
-	void *first = dlopen(copy, RTLD_NOW);
-	OK(unlink(copy) || !first);
-	IS(threads(), 1);
+	load_copy(false);
 	open_pair(FI_EP_RDM, FI_MSG);
 	exchange();
-	Dl_info place;
-	OK(!dladdr(a.ep->ops, &place) || strcmp(place.dli_fname, copy));
+	IS(served_by_copy(), true);
+}
+
+static void another_build_runs_beside_it(void)
+{
+	struct fi_provider *(*describe)(void) = dlsym(load_copy(true), "fi_prov_ini");
+	open_pair(FI_EP_RDM, FI_MSG | FI_RMA);
+	IS(served_by_copy(), false);
+	for (int i = 0; i < 10; i++) {
+		struct fi_info *list;
+		OK(describe()->getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &list));
+		fi_freeinfo(list);
+		work();
+	}
+
+	// The later runtime's handler must pass on a fault of the earlier one's.
+	struct fid_mr *mr;
+	OK(fi_mr_reg(domain, mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 4096, FI_REMOTE_WRITE, 0, 5, 0, &mr, NULL));
+	OK(fi_write(a.ep, "x", 1, NULL, b.addr, 0, 5, CONTEXT(1)));
+	FAILED(a, 1, FI_EACCES);
+	CLOSE(mr);
 }
 
 int main(int argc, char **argv)
@@ -360,7 +399,7 @@ int main(int argc, char **argv)
 		CASE(a_mask_and_its_pending_signals_outlast_the_first_call), CASE(go_sends_the_program_no_signal), CASE(a_handler_needs_no_alternate_stack),
 		CASE(earlier_actions_stay_as_they_were), CASE(the_programs_own_faults_are_its_own), CASE(a_log_that_nobody_reads_ends_nothing),
 		CASE(a_child_forked_before_the_first_use_has_its_own_runtime), CASE(a_child_holds_no_socket_of_shm), CASE(a_child_holds_no_socket_of_tcp),
-		CASE(a_second_copy_of_the_library_shares_the_runtime),
+		CASE(a_second_copy_of_the_library_shares_the_runtime), CASE(another_build_runs_beside_it),
 	};
 	return run(cases, sizeof cases / sizeof *cases, argc, argv);
 }
