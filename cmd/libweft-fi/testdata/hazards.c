@@ -93,8 +93,24 @@ static void fi_provider_keeps_the_runtime_out(void)
 	IS(threads(), 1);
 }
 
+static uint32_t pretended_version;
+
+// The plug-in finds this one before libfabric's.
+uint32_t fi_version(void) { return pretended_version ?: ((uint32_t (*)(void))dlsym(RTLD_NEXT, "fi_version"))(); }
+
+static char *plugin_path(void)
+{
+	char *path;
+	IS(asprintf(&path, "%s/libweft-fi.so", getenv("FI_PROVIDER_PATH")) > 0, true);
+	return path;
+}
+
 static void the_provider_is_as_new_as_the_library(void)
 {
+	struct fi_provider *(*describe)(void) = dlsym(dlopen(plugin_path(), RTLD_NOW), "fi_prov_ini");
+	pretended_version = FI_VERSION(3, 1);
+	IS(describe()->fi_version, FI_VERSION(3, 1));
+	pretended_version = 0;
 	OK(fi_getinfo(fi_version(), NULL, NULL, 0, hints, &info));
 }
 
@@ -343,9 +359,7 @@ static char copy[] = "/tmp/libweft-XXXXXX";
 // load_copy loads the plug-in from another file, which may pass for another build.
 static void *load_copy(bool another_build)
 {
-	char *path;
-	IS(asprintf(&path, "%s/libweft-fi.so", getenv("FI_PROVIDER_PATH")) > 0, true);
-	int from = open(path, O_RDONLY), to = mkstemp(copy);
+	int from = open(plugin_path(), O_RDONLY), to = mkstemp(copy);
 	size_t size = lseek(from, 0, SEEK_END);
 	char *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE, from, 0), *note = memmem(bytes, size, "\3\0\0\0GNU", 8);
 	note[8] ^= another_build; // the first byte of the build ID
