@@ -30,6 +30,11 @@ const (
 	maxErrData       = 1024
 )
 
+// statedIOVLimit is the length of a vector that an entry admits to, unless the hints ask for more.
+// It is that of libfabric's tcp, since fi_ubertest miscounts its bytes with more. Calls take longer
+// vectors all the same.
+const statedIOVLimit = 4
+
 // paths names the providers of package ofi that stand behind this one.
 var paths = sync.OnceValues(func() (string, error) {
 	usual := "shm,verbs,tcp"
@@ -83,6 +88,7 @@ func weftGetInfo(version C.uint32_t, node, service *C.char, flags C.uint64_t, hi
 		if i.Caps&ofi.CapHMEM != 0 {
 			i.Domain.MRMode |= asked.Domain.MRMode & ofi.MRHMEM
 		}
+		i.Tx.IOVLimit, i.Rx.IOVLimit = max(asked.Tx.IOVLimit, statedIOVLimit), max(asked.Rx.IOVLimit, statedIOVLimit)
 		c := newInfo(i)
 		if as.layered {
 			c.fabric_attr.prov_name = C.CString(as.core)

@@ -114,7 +114,10 @@ static void flags_that_mean_nothing_are_ignored(void)
 	struct fid_mr *mr;
 	hints->rx_attr->op_flags = FI_COMPLETION | FI_DELIVERY_COMPLETE;
 	hints->ep_attr->max_msg_size = SIZE_MAX;
+	hints->rx_attr->iov_limit = 1024;
 	open_pair(FI_EP_RDM, FI_TAGGED | FI_RMA);
+	IS(info->rx_attr->iov_limit, 1024);
+	IS(info->tx_attr->iov_limit, 4);
 	struct fi_msg m = {&(struct iovec){got, 8}, NULL, 1, FI_ADDR_UNSPEC, CONTEXT(1)};
 	OK(fi_recvmsg(b.ep, &m, FI_RECV | FI_MSG | FI_REMOTE_CQ_DATA | FI_DELIVERY_COMPLETE | FI_INJECT));
 	m = (struct fi_msg){&(struct iovec){"flags", 5}, NULL, 1, b.addr, CONTEXT(2)};
