@@ -28,7 +28,7 @@ func leavesUnlocked(s *side, what string, e *weft.Endpoint, f func() error) {
 	used := make(chan struct{})
 	go func() {
 		defer close(used)
-		e.StartRecv(weft.Match{Tag: 99}, nil).Cancel()
+		_ = e.StartRecv(weft.Match{Tag: 99}, nil).Cancel()
 	}()
 	select {
 	case <-used:

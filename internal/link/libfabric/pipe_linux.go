@@ -324,6 +324,8 @@ func (p *pipe) Close() error {
 	p.fail(fault.Closed)
 	p.setArmed(true)
 	delete(port.pipes, p.token)
+	port.closedAt = time.Now()
+	p.schedule(true)
 	for i := range p.inbox {
 		if p.inbox[i].Buffer != nil {
 			port.endpoint.Release(p.inbox[i].Buffer)

@@ -20,14 +20,18 @@ const (
 	maxTick = 100 * time.Millisecond
 	// lingering is how long a pipe that is not used stays awake beside busy ones.
 	lingering = 100 * time.Millisecond
+	// afterClose is how long a Port is polled after a pipe has closed. A provider frees its
+	// connection to a process that has gone only when it is.
+	afterClose = time.Second
 )
 
 // progressLoop is the state of a Port's progress goroutine.
 type progressLoop struct {
 	active        []*pipe
-	awake         int  // pipes that are not armed
-	polled        bool // by a pipe's owner, since the last tick
-	slow          bool // the next tick is more than minTick away
+	awake         int       // pipes that are not armed
+	polled        bool      // by a pipe's owner, since the last tick
+	slow          bool      // the next tick is more than minTick away
+	closedAt      time.Time // of the last pipe to close
 	kick, stopped chan struct{}
 }
 
@@ -108,7 +112,7 @@ func (p *Port) tick() (next time.Duration, busy bool) {
 		}
 		return !each.listed
 	})
-	next, busy = max(quiet/8, minTick), len(p.active) > 0
+	next, busy = max(quiet/8, minTick), len(p.active) > 0 || now.Sub(p.closedAt) < afterClose
 	if moved {
 		next = 0
 	}

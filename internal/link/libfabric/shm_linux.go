@@ -69,11 +69,13 @@ func (p *Port) connectShm(ctx context.Context, ch *control.Channel, path string)
 	}
 	defer own.Release()
 	defer own.endpoint.Unlink() // the peer has mapped it, if a packet has gone each way
+	own.mu.Lock()
 	own.guards = guards
 	if !readable {
 		own.endpoint.AvoidKernel()
 	}
 	own.endpoint.Guard(guards.memory, ch.Dialler)
+	own.mu.Unlock()
 	return own.Connect(ctx, ch, path)
 }
 

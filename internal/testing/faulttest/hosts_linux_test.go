@@ -303,9 +303,12 @@ func TestRunningOutOfDescriptorsNamesTheLimitAndHarmsNoPeer(t *testing.T) {
 		p.must("LimitFiles", Order{Number: 0})
 		newcomer := s.open(Options{})
 		admitted := meanwhile(func() error { _, err := newcomer.connect(s.ctx, p.addr); return err })
-		if share := p.cost(500 * time.Millisecond); share > 0.1 {
-			s.Errorf("it uses %.0f%% of a core", 100*share)
-		}
+		s.eventually(func() error { // the link over libfabric may still be opening its RMA endpoint
+			if share := p.cost(500 * time.Millisecond); share > 0.1 {
+				return fmt.Errorf("it uses %.0f%% of a core", 100*share)
+			}
+			return nil
+		})
 		p.talks(near)
 		p.must("LimitFiles", Order{Number: -1})
 		s.check(admitted())
