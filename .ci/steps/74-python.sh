@@ -10,8 +10,12 @@ ln -s "$python"/bin/{python3,pip,pytest,ruff,mypy,torchrun} "$work/bin"
 export PATH=$work/bin:$PATH
 
 (
-	ruff check --config python/pyproject.toml python examples/python bench/python
-	ruff format --check --config python/pyproject.toml python examples/python bench/python
+	mapfile -t scripts < <(git grep -l '^#!/usr/bin/env python3' bench/peers bench/mpi) # their names have no suffix
+	ruff check --config python/pyproject.toml . "${scripts[@]}"
+	ruff format --check --config python/pyproject.toml python examples bench "${scripts[@]}"
+	for script in "${scripts[@]}"; do # each is a program, and so has the same module name
+		MYPYPATH=bench/peers mypy --strict --cache-dir "$WEFT_CI_CACHE/mypy" "$script"
+	done
 	lint --build-tags libweft ./internal/capi ./cmd/libweft
 	cd python
 	mypy --cache-dir "$WEFT_CI_CACHE/mypy"

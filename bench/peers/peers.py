@@ -22,30 +22,50 @@ Measure = Callable[[str, str, int, int], float | None]  # of provider, test, siz
 
 
 def output(command: Sequence[object], env: dict[str, str] | None = None) -> str:
-    return subprocess.run(list(map(str, command)), env={**os.environ, **(env or {})}, timeout=300,
-                          check=True, stdout=subprocess.PIPE, text=True).stdout
+    return subprocess.run(
+        list(map(str, command)),
+        env={**os.environ, **(env or {})},
+        timeout=300,
+        check=True,
+        stdout=subprocess.PIPE,
+        text=True,
+    ).stdout
 
 
 def install_peers() -> None:
     if not (CACHE / "env/bin/ucx_perftest").exists():
-        subprocess.run(["micromamba", "create", "-yq", "-p", CACHE / "env", "-c", "conda-forge",
-                        "libfabric=2.6.0", "ucx=1.22.0"], check=True, stdout=sys.stderr)
+        subprocess.run(
+            ["micromamba", "create", "-yq", "-p", CACHE / "env", "-c", "conda-forge", "libfabric=2.6.0", "ucx=1.22.0"],
+            check=True,
+            stdout=sys.stderr,
+        )
     if not (Path("/usr/include/rdma/fabric.h").exists() and shutil.which("ip")):
         sys.exit("this needs Debian's libfabric-dev and iproute2")
     output(["gcc", "-O2", "-o", CACHE / "ofi-ruler", HERE / "ofi-ruler.c", "-lfabric"])
 
 
 def libfabric(provider: str, test: str, size: int, count: int) -> float:
-    return float(output([CACHE / "ofi-ruler", provider, test, size, count],
-                        {"LD_LIBRARY_PATH": str(CACHE / "env/lib")}))
+    return float(
+        output([CACHE / "ofi-ruler", provider, test, size, count], {"LD_LIBRARY_PATH": str(CACHE / "env/lib")})
+    )
 
 
 def plugin(directory: Path) -> Measure:
     """The same C program, on Weft's plug-in."""
+
     def measure(provider: str, test: str, size: int, count: int) -> float:
         paths = "shm,tcp" if provider == "shm" else provider
-        return float(output([CACHE / "ofi-ruler", "weft", test, size, count],
-                            {"LD_LIBRARY_PATH": str(CACHE / "env/lib"), "FI_PROVIDER_PATH": str(directory), "FI_WEFT_PROVIDER": paths}))
+        return float(
+            output(
+                [CACHE / "ofi-ruler", "weft", test, size, count],
+                {
+                    "LD_LIBRARY_PATH": str(CACHE / "env/lib"),
+                    "FI_PROVIDER_PATH": str(directory),
+                    "FI_WEFT_PROVIDER": paths,
+                },
+            )
+        )
+
     return measure
 
 
@@ -61,8 +81,29 @@ def ucx(provider: str, test: str, size: int, count: int) -> float | None:
         try:
             while server.poll() is None and not output(["ss", "-Hltn", f"sport = :{port}"]):
                 time.sleep(0.01)
-            row = output([*tool, "127.0.0.1", "-c", 1, "-f", "-v", "-t", UCX_TESTS[test], "-s", size,
-                          "-n", count, "-w", count // 10], env).split()[-1].split(",")
+            row = (
+                output(
+                    [
+                        *tool,
+                        "127.0.0.1",
+                        "-c",
+                        1,
+                        "-f",
+                        "-v",
+                        "-t",
+                        UCX_TESTS[test],
+                        "-s",
+                        size,
+                        "-n",
+                        count,
+                        "-w",
+                        count // 10,
+                    ],
+                    env,
+                )
+                .split()[-1]
+                .split(",")
+            )
         finally:
             server.kill()
     microseconds, per_second = float(row[3]), float(row[7])
@@ -71,10 +112,12 @@ def ucx(provider: str, test: str, size: int, count: int) -> float | None:
 
 def weft(binary: Path, api: str = "weft") -> Measure:
     """`weft perf`, through package weft or package ofi."""
+
     def measure(provider: str, test: str, size: int, count: int) -> float:
         name = ["bw", "--cold"] if test == "cold" else [test]
         line = output([binary, "perf", *name, "--api", api, "-p", provider, "-S", size, "-I", count, "--json"])
         return float(json.loads(line.splitlines()[-1])["value"])
+
     return measure
 
 
