@@ -1,7 +1,7 @@
 """The build back end, which needs Go, a C compiler and Python's headers, and downloads no package.
 
-As a program, `python3 build_wheel.py DIRECTORY [LIBRARY]` prints the path of the wheel that it makes. LIBRARY
-is a libweft.so to ship, in place of one that it would build.
+As a program, `python3 build_wheel.py DIRECTORY [LIBRARY [NOTICES]]` prints the path of the wheel that it makes.
+LIBRARY is a libweft.so to ship, in place of one that it would build, and NOTICES has the licences of its contents.
 """
 
 import base64
@@ -40,10 +40,13 @@ def build_wheel(
         for path in sorted((HERE / "weft").rglob("*"))
         if path.suffix in (".py", ".pyi", ".typed")
     }
-    files |= compile_libraries((config_settings or {}).get("library"))
+    settings = config_settings or {}
+    files |= compile_libraries(settings.get("library"))
     version = re.findall(r'^const version = "(.*)"$', (ROOT / "cmd/weft/version.go").read_text(), re.MULTILINE)[0]
     tag, info = f"cp311-abi3-linux_{platform.machine()}", f"weft-{version}.dist-info"
     files |= {f"{info}/{name}": text.encode() for name, text in metadata(version, tag).items()}
+    if "notices" in settings:
+        files[f"{info}/NOTICES"] = Path(settings["notices"]).read_bytes()
     record = "".join(f"{name},sha256={digest(data)},{len(data)}\n" for name, data in files.items())
     files[f"{info}/RECORD"] = f"{record}{info}/RECORD,,\n".encode()
 
@@ -92,6 +95,7 @@ def digest(data: bytes) -> str:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (2, 3):
+    if len(sys.argv) not in (2, 3, 4):
         raise SystemExit(__doc__)
-    print(Path(sys.argv[1]) / build_wheel(sys.argv[1], {"library": sys.argv[2]} if sys.argv[2:] else None))
+    given = dict(zip(["library", "notices"], sys.argv[2:], strict=False))
+    print(Path(sys.argv[1]) / build_wheel(sys.argv[1], given))
