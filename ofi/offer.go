@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	providerVersion Version = 0<<16 | 1
+	providerVersion Version = 0<<16 | 2
 	apiVersion      Version = 1<<16 | 17 // the manual pages that this package follows
 )
 

@@ -19,7 +19,7 @@
 #include "../../internal/cshared/cshared.h"
 #include "bypass.h"
 
-enum { WEFT_VERSION = FI_VERSION(0, 1), WEFT_ALIAS_VERSION = FI_VERSION(9999, 1) };
+enum { WEFT_VERSION = FI_VERSION(0, 2), WEFT_ALIAS_VERSION = FI_VERSION(9999, 1) };
 
 #pragma GCC visibility push(hidden)
 

@@ -7,7 +7,7 @@ import (
 )
 
 // version is the release that this source is, or leads to. .ci/release reads it.
-const version = "0.1.0"
+const version = "0.2.0"
 
 // pseudoVersion is what Go calls a commit that has no tag.
 var pseudoVersion = regexp.MustCompile(`\d{14}-([0-9a-f]{12})$`)
