@@ -3,6 +3,7 @@
 weft run -n 2 python3 batch.py expose|alloc BLOCK_SIZE
 """
 
+import mmap
 import statistics
 import sys
 import time
@@ -17,8 +18,9 @@ STRIDE = 7919  # a prime, so that each block has a place of its own
 
 def main() -> None:
     kind, size = sys.argv[1], int(sys.argv[2])
-    # NumPy would ask for huge pages for memory of its own, which the Go program does not have.
-    pool, key = bytearray(b"\1") * (BLOCKS * size), np.zeros(1, np.uint64)
+    # This is aligned as the Go program's is. In a bytearray each block would touch one more cache line, or page.
+    pool, key = mmap.mmap(-1, BLOCKS * size, mmap.MAP_PRIVATE), np.zeros(1, np.uint64)
+    np.frombuffer(pool, np.uint8).fill(1)
     with weft.join() as group:
         if group.rank == 1:
             endpoint, access = group.endpoint, weft.Access.REMOTE_READ | weft.Access.REMOTE_WRITE

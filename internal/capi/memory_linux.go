@@ -154,6 +154,9 @@ func capiNewBatch(t *C.capi_thread, key C.uint64_t, pool *C.struct_weft_buffer, 
 	if err := cmp.Or(err, b.set(pool), needs(result)); err != nil {
 		return report(t, err)
 	}
+	if len(extents) >= largeBatch {
+		ballast()
+	}
 	var prepared *weft.Batch
 	if b.onDevice() {
 		prepared, err = weft.NewDevicePoolBatch(weft.Key(key), b.device, extents)
