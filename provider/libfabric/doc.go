@@ -57,7 +57,8 @@
 //     while it is being sent.
 //   - shm needs both processes in one PID namespace, with /proc and a common /dev/shm, where each
 //     peer takes a sparse file of 16 MiB. If process_vm_readv is forbidden only after a peer has
-//     connected, that peer is lost. Release 2.6 may crash if descriptors run out just as one connects.
+//     connected, that peer is lost. Release 2.6 may crash if descriptors run out just as one connects,
+//     and a process that is killed while it connects may leave files named weft-* there.
 //   - An endpoint keeps 4 MiB of receives posted, and up to 4 MiB more for each busy peer, beside
 //     the provider's own memory. It gives none back until it closes.
 //   - No packet is encrypted, so with TLS set the link runs only over shm and sm2. A secret admits
