@@ -23,6 +23,8 @@
 //     unmap it first. After a send, a write or a collective on memory from cudaMalloc, call
 //     Buffer.Unshare before freeing it: to map it anew for each transfer would cost far more than
 //     the copy. Memory from cuMemMap needs none of this.
+//   - Peers unmap a whole allocation at a time, and map it again at their next transfer. So keep a
+//     region open, and use grants, rather than open one for each request.
 //   - Memory of a context that the program made itself is copied a block at a time, cannot be
 //     reduced, and is ordered after none of that context's streams.
 //   - A failure of the device fails that operation alone, and names the driver's call and code.

@@ -209,7 +209,7 @@ func (v *view) offerGathered(b []byte, to *Courier) ([]byte, func()) {
 		defer d.slots.Unlock()
 		d.slots.spare = append(d.slots.spare, slot)
 	}
-	if offer := slot.offer(b, to); len(offer) > len(b) {
+	if offer, _ := slot.offer(b, to); len(offer) > len(b) { // a slot is never unshared
 		q, err := d.takeQueue()
 		if err == nil && cmp.Or(d.copyMany(q, v.moves(q, 0, n, slot.address, false), Within, !v.in.foreign), d.finish(q)) == nil {
 			return offer, release

@@ -66,13 +66,13 @@ func Offer(b []byte, src mem.Buffer, to *Courier) (_ []byte, release func()) {
 	case v.ranges != nil:
 		return v.offerGathered(b, to)
 	}
-	return v.offer(b, to), nil
+	return v.offer(b, to)
 }
 
-func (s Span) offer(b []byte, to *Courier) []byte {
+func (s Span) offer(b []byte, to *Courier) (_ []byte, release func()) {
 	around, id, ok := s.Backing()
 	if !ok {
-		return b
+		return b, nil
 	}
 	d := s.in.device
 	var h *Handle
@@ -81,11 +81,14 @@ func (s Span) offer(b []byte, to *Courier) []byte {
 	} else {
 		h = d.export(s.in.Allocation)
 	}
-	if h == nil || !s.in.Virtual && !to.tie(around.address) {
-		return b
+	if h != nil && !s.in.Virtual {
+		release, ok = to.tie(around.address)
+	}
+	if h == nil || !ok {
+		return b, nil
 	}
 	t := rkey{d.vendor.kind, process, around.address, around.size, int64(s.address - around.address), *h}
-	return t.appendTo(b)
+	return t.appendTo(b), release
 }
 
 // exports remembers handles by the ID of their allocation, and nil for one that has none.

@@ -25,6 +25,7 @@ var tetherName = func() (h Handle) {
 }()
 
 // unshareTimeout bounds the waits that a program has not asked for, since a peer may be stopped.
+// It counts from when the peer began to owe an answer, so that closing many regions waits only once.
 const unshareTimeout = time.Second
 
 // exportTether is the exporter's end. Its fields are under the lock of tethers.
@@ -35,6 +36,14 @@ type exportTether struct {
 	offered  map[uintptr]uint64
 	requests uint64
 	awaited  map[uint64]chan struct{}
+	// owingSince is the time of the last answer, or of the first request after none was awaited.
+	owingSince time.Time
+}
+
+// answer is a peer's word that it has unmapped an allocation.
+type answer struct {
+	came chan struct{}
+	due  time.Time
 }
 
 var tethers struct {
@@ -43,16 +52,19 @@ var tethers struct {
 }
 
 // tie notes that the peer is about to get the handle of the allocation at base, and reports whether it may.
-func (c *Courier) tie(base uintptr) bool {
+//
+// Another buffer of that allocation may be unshared before the peer has used the handle, so release
+// notes it again once the peer no longer can.
+func (c *Courier) tie(base uintptr) (release func(), ok bool) {
 	if c.Tether == nil {
-		return true
+		return nil, true
 	}
 	tethers.Lock()
 	defer tethers.Unlock()
 	if _, open := tethers.open[c.exporting]; !open {
 		file := c.Tether(tetherName)
 		if file == nil {
-			return false
+			return nil, false
 		}
 		if tethers.open == nil {
 			tethers.open = make(map[*exportTether]struct{})
@@ -61,20 +73,26 @@ func (c *Courier) tie(base uintptr) bool {
 		tethers.open[c.exporting] = struct{}{}
 		go c.exporting.listen()
 	}
-	c.exporting.offered[base] = 0
-	return true
+	t := c.exporting
+	t.offered[base] = 0
+	return func() {
+		tethers.Lock()
+		defer tethers.Unlock()
+		t.offered[base] = 0
+	}, true
 }
 
 func (t *exportTether) listen() {
-	for answer := make([]byte, requestSize); ; {
-		if _, err := io.ReadFull(t.file, answer); err != nil {
+	for request := make([]byte, requestSize); ; {
+		if _, err := io.ReadFull(t.file, request); err != nil {
 			break
 		}
-		base, number := uintptr(binary.LittleEndian.Uint64(answer)), binary.LittleEndian.Uint64(answer[8:])
+		base, number := uintptr(binary.LittleEndian.Uint64(request)), binary.LittleEndian.Uint64(request[8:])
 		tethers.Lock()
 		if done := t.awaited[number]; done != nil {
 			close(done)
 			delete(t.awaited, number)
+			t.owingSince = time.Now()
 			if t.offered[base] == number {
 				delete(t.offered, base)
 			}
@@ -90,14 +108,20 @@ func (t *exportTether) listen() {
 	}
 }
 
-// askToUnmap returns a channel for each peer that may have mapped the allocation at base, which is
-// closed once it has not.
-func askToUnmap(base uintptr) (answers []chan struct{}) {
+// askToUnmap asks each peer that may have mapped the allocation of s.
+func (s Span) askToUnmap() (answers []answer) {
+	if s.in == nil || s.in.Virtual {
+		return nil
+	}
+	base := s.in.Base
 	tethers.Lock()
 	defer tethers.Unlock()
 	for t := range tethers.open {
 		number, offered := t.offered[base]
 		if offered && number == 0 {
+			if len(t.awaited) == 0 {
+				t.owingSince = time.Now()
+			}
 			t.requests++
 			number = t.requests
 			t.offered[base], t.awaited[number] = number, make(chan struct{})
@@ -105,30 +129,30 @@ func askToUnmap(base uintptr) (answers []chan struct{}) {
 			go func() { _, _ = t.file.Write(request) }() // it may block, and listen learns of a failure
 		}
 		if offered {
-			answers = append(answers, t.awaited[number])
+			answers = append(answers, answer{t.awaited[number], t.owingSince.Add(unshareTimeout)})
 		}
 	}
 	return answers
 }
 
 // Unshare returns once no other process has the allocation of s mapped. Its operations have ended.
-func (s Span) Unshare() { s.unshare(nil) }
+func (s Span) Unshare() {
+	for _, a := range s.askToUnmap() {
+		<-a.came
+	}
+}
 
 // TryUnshare is Unshare for at most a second, and reports whether that was enough.
-func (s Span) TryUnshare() bool { return s.in == nil || s.unshare(time.After(unshareTimeout)) }
-
-func (s Span) unshare(timeout <-chan time.Time) bool {
-	if s.in == nil || s.in.Virtual {
-		return true
-	}
-	for _, done := range askToUnmap(s.in.Base) {
+func (s Span) TryUnshare() bool {
+	all := true
+	for _, a := range s.askToUnmap() { // a peer that is late must not cut short the wait for another
 		select {
-		case <-done:
-		case <-timeout:
-			return false
+		case <-a.came:
+		case <-time.After(time.Until(a.due)):
+			all = false
 		}
 	}
-	return true
+	return all
 }
 
 // importTether is the importer's end.

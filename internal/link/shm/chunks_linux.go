@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/weft/weft/internal/connect/forkmark"
 	"github.com/weft/weft/internal/hmem"
 )
 
@@ -35,6 +36,7 @@ func (c *conn) sendTether(name hmem.Handle) *os.File {
 		return nil
 	}
 	defer unix.Close(pair[1])
+	forkmark.FD(pair[0])
 	if !c.sendChunks(name, []hmem.File{{Fd: pair[1]}}) {
 		unix.Close(pair[0])
 		return nil
@@ -82,6 +84,7 @@ func (c *conn) takeChunks(socket int) {
 		for i := range messages {
 			fds, _ := unix.ParseUnixRights(&messages[i]) // one of another kind has none
 			for _, fd := range fds {
+				forkmark.FD(fd) // a child would keep a chunk allocated, or hide our exit from a tether
 				files = append(files, hmem.File{Fd: fd})
 			}
 		}

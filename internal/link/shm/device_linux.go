@@ -27,18 +27,18 @@ func (c *conn) exposeDevice(rkey []byte, src mem.Buffer) ([]byte, link.Window) {
 	case len(offer)-len(rkey) != deviceRKeySize:
 		return rkey, nil
 	case release != nil:
-		return offer, &gatheredWindow{(*deviceWindow)(c), release}
+		return offer, &releasingWindow{(*deviceWindow)(c), release}
 	}
 	return offer, (*deviceWindow)(c)
 }
 
-// gatheredWindow is open on a copy of the bytes, whose memory serves another once it has closed.
-type gatheredWindow struct {
+// releasingWindow is one whose offer has to be released once it has closed.
+type releasingWindow struct {
 	*deviceWindow
 	release func()
 }
 
-func (w *gatheredWindow) Close(abrupt bool) bool {
+func (w *releasingWindow) Close(abrupt bool) bool {
 	closed := w.deviceWindow.Close(abrupt)
 	if closed && w.release != nil {
 		w.release()
