@@ -95,6 +95,28 @@ def test_tasks_share_a_loop(pair: Pair) -> None:
     asyncio.run(main())
 
 
+@pytest.mark.parametrize("form", ["gather", "wait_for", "create_task"])
+def test_a_task_that_is_cancelled_before_its_first_step_cancels_its_request(pair: Pair, form: str) -> None:
+    buffer = bytearray(1)
+
+    async def main() -> None:
+        request = pair.to_client.start_recv(1, buffer)
+        with pytest.raises((asyncio.CancelledError, TimeoutError)):
+            if form == "wait_for":
+                await asyncio.wait_for(request, 0)
+            else:
+                future = asyncio.gather(request) if form == "gather" else asyncio.create_task(request)
+                future.cancel()
+                await future
+        assert request.test()
+        pair.to_server.send(1, b"x")
+        again = bytearray(1)
+        await asyncio.create_task(pair.to_client.start_recv(1, again))
+        assert buffer + again == b"\0x"
+
+    asyncio.run(main())
+
+
 def test_a_cancelled_task_cancels_its_request(pair: Pair) -> None:
     buffer = bytearray(1)
 

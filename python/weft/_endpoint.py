@@ -18,31 +18,23 @@ if TYPE_CHECKING:
 
 
 class Config(TypedDict, total=False):
-    """The keywords of `open` and `join`. With none, an endpoint talks only to this user's processes on this host."""
+    """The keywords of `open` and `join`. `help(weft.open)` explains them."""
 
     address: str
-    """The host:port to listen on. Beyond loopback it needs a secret, TLS or `insecure`."""
     advertise: str
-    """The host or host:port that `addr` gives out, as behind NAT."""
     no_listen: bool
     socket_dir: str | os.PathLike[str]
-    """A directory that containers share, to reach each other by shared memory."""
     provider: str
-    """In FI_PROVIDER's syntax. RDMA is not encrypted, so it is used only if named, as in "shm,verbs,tcp"."""
     rails: Sequence[str]
     secret: bytes
-    """At least 16 bytes. By default WEFT_SECRET, WEFT_SECRET_FILE, or the file that `weft secret` makes."""
     cleartext: bool
     insecure: bool
     tls_ca: str | os.PathLike[str]
-    """These three are PEM files. Each side must then show a certificate that the authority has signed."""
     tls_cert: str | os.PathLike[str]
     tls_key: str | os.PathLike[str]
     tls_server_name: str
     peer_timeout: float
-    """How many seconds a peer may be unreachable: by default 10."""
     budget: int
-    """The bytes held for messages that no receive has asked for: by default 64 MiB."""
     peer_budget: int
     max_peers: int
 
@@ -284,7 +276,24 @@ class Endpoint:
 
 
 def open(**config: Unpack[Config]) -> Endpoint:
-    """Starts an endpoint."""
+    """Starts an endpoint. With no keyword, it talks only to this user's processes on this host.
+
+    address: the host:port to listen on. Beyond loopback it needs a secret, TLS or `insecure`.
+    advertise: the host or host:port that `addr` gives out, as behind NAT.
+    no_listen: makes an endpoint that only connects out.
+    socket_dir: a directory that containers share, to reach each other by shared memory.
+    provider: in FI_PROVIDER's syntax. RDMA is not encrypted, so it is used only if named, as in "shm,verbs,tcp".
+    rails: interfaces or addresses of this host, over which traffic to another host is striped.
+    secret: at least 16 bytes. By default WEFT_SECRET, WEFT_SECRET_FILE, or the file that `weft secret` makes.
+    cleartext: keeps the proof of the secret and drops the cipher. Both sides must set it.
+    insecure: makes an endpoint with no secret admit anyone.
+    tls_ca, tls_cert, tls_key: PEM files. Each side must then show a certificate that the authority has signed.
+    tls_server_name: the name that a server's certificate must have: by default the host that is dialled.
+    peer_timeout: how many seconds a peer may be unreachable: by default 10.
+    budget: the bytes held for messages that no receive has asked for: by default 64 MiB.
+    peer_budget: the bytes of that budget that one peer may hold: by default five eighths of it.
+    max_peers: how many peers may be connected at once: by default any number.
+    """
     return Endpoint(_native.open(fields_of(config)))
 
 

@@ -4,8 +4,8 @@ import itertools
 import time
 import weakref
 from array import array
-from collections.abc import Callable, Generator, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+from collections.abc import Callable, Coroutine, Generator, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeAlias, TypeVar
 
 from . import _native
 from ._errors import Error
@@ -17,11 +17,13 @@ T = TypeVar("T", covariant=True)
 RawStatus: TypeAlias = tuple[int, int, int, _native.Handle | None]
 
 
-class Request(Generic[T]):
+class Request(Coroutine[Any, None, T], Generic[T]):
     """A call that has returned while its work goes on, also while the program computes.
 
     It keeps its buffers alive until it has ended, even if it is dropped. To `await` it is to `wait` for it, and a
     task that is cancelled meanwhile cancels it. It may have succeeded just before, which a further `wait` tells.
+
+    It is a coroutine, so `asyncio.create_task` takes it. `send`, `throw` and `close` are that protocol's methods.
     """
 
     __slots__ = ("__weakref__", "_handle", "_result_of")
@@ -49,11 +51,26 @@ class Request(Generic[T]):
     def __await__(self) -> Generator[Any, None, T]:
         if not self.test():
             try:
-                yield from _Watcher.of_running_loop().ended(self._handle).__await__()
+                yield from _Watcher.of_running_loop().ended(self._handle)
             except BaseException:
                 self.cancel()
                 raise
         return self.wait()
+
+    # asyncio wraps any other awaitable in a coroutine of its own. If that task were cancelled before its first step,
+    # it would never reach __await__, and the transfer would go on with a buffer that the program takes to be free.
+
+    def send(self, value: None, /) -> Any:
+        if self.test():
+            raise StopIteration(self.wait())
+        return next(iter(_Watcher.of_running_loop().ended(self._handle)))
+
+    def throw(self, error: Any, value: object = None, traceback: object = None, /) -> NoReturn:
+        self.cancel()
+        raise error
+
+    def close(self) -> None:
+        self.cancel()
 
 
 def nothing(_: RawStatus) -> None:
@@ -101,14 +118,13 @@ class _Watcher:
             _watchers[loop] = _Watcher(loop)
         return _watchers[loop]
 
-    async def ended(self, request: _native.Handle) -> None:
+    def ended(self, request: _native.Handle) -> "asyncio.Future[None]":
         token = next(self._tokens)
-        self._waiting[token] = self._loop.create_future()
-        try:
-            _native.watch(self._queue, request, token)
-            await self._waiting[token]
-        finally:
-            del self._waiting[token]
+        _native.watch(self._queue, request, token)
+        future: asyncio.Future[None] = self._loop.create_future()
+        self._waiting[token] = future
+        future.add_done_callback(lambda _: self._waiting.pop(token))
+        return future
 
     def _wake(self) -> None:
         for token in array("Q", _native.take(self._queue)):
