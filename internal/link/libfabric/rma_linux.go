@@ -33,7 +33,9 @@ const (
 	grace = 3 * time.Millisecond
 	// A new RMA endpoint is opened after at least reopenAfter, and after reopenFactor times
 	// what the last took to open and close. So a program that keeps cancelling loses little to it.
+	// On a busy host that would be many seconds, for all peers, so it is within reopenWithin.
 	reopenAfter  = 100 * time.Millisecond
+	reopenWithin = 2 * time.Second
 	reopenFactor = 10
 	// retryAfter follows a failure to open one.
 	retryAfter = time.Minute
@@ -200,7 +202,7 @@ func (p *Port) abandonRMA() {
 		each.abandonPulls()
 		each.announce(0, nil)
 	}
-	p.rmaDue = time.Now().Add(max(reopenAfter, reopenFactor*(r.cost+time.Since(began))))
+	p.rmaDue = time.Now().Add(min(max(reopenAfter, reopenFactor*(r.cost+time.Since(began))), reopenWithin))
 }
 
 // releaseRMA is for a Port that has no users left.
