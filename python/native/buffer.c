@@ -185,6 +185,34 @@ static PyObject *call_dlpack(PyObject *object)
 	return capsule;
 }
 
+// ask returns what a method with no arguments gives, as a number, and -1 if there is no such method or it fails.
+static long long ask(PyObject *object, PyObject **name, const char *method)
+{
+	if (!*name)
+		*name = PyUnicode_InternFromString(method);
+	PyObject *answer = *name ? PyObject_CallMethodObjArgs(object, *name, NULL) : NULL;
+	long long number = answer ? PyLong_AsLongLong(answer) : -1;
+	Py_XDECREF(answer);
+	if (number == -1 && PyErr_ExceptionMatches(PyExc_AttributeError))
+		PyErr_Clear();
+	return number;
+}
+
+// PyTorch exports two kinds of tensor whose values are not at the address that it gives. One that wraps
+// others, as a DTensor does, has its offset for an address. A negated view has the values before negation.
+static bool holds_its_values(const struct view *view, PyObject *object)
+{
+	static PyObject *storage_offset, *is_neg;
+	long long offset = ask(object, &storage_offset, "storage_offset");
+	if (offset < 0)
+		return !PyErr_Occurred();
+	if (view->buffer.size && (uintptr_t)view->buffer.data == offset * view->item_size)
+		return refuse("the tensor has no memory of its own");
+	if (ask(object, &is_neg, "is_neg") > 0)
+		return refuse("the tensor is a view that PyTorch has yet to negate: call its resolve_neg");
+	return !PyErr_Occurred();
+}
+
 static bool get_tensor(struct view *view, PyObject *object)
 {
 	// The C table takes a thirtieth of the time of __dlpack__, and names the current stream.
@@ -233,7 +261,7 @@ bool get_view(struct view *view, PyObject *object)
 			return false;
 		PyErr_Clear();
 	}
-	return get_tensor(view, object);
+	return get_tensor(view, object) && holds_its_values(view, object);
 }
 
 bool get_bytes(struct view *view, PyObject *object, bool written)
@@ -281,6 +309,8 @@ bool check_table(const struct view *view, int columns)
 		return refuse("the array of integers is on a device, and must be in the CPU's memory");
 	if (view->type < WEFT_UINT8 || view->type > WEFT_INT64)
 		return refuse("the array must hold integers, in this machine's byte order");
+	if (view->dimensions == 1 && view->item_size == 1)
+		return refuse("plain bytes do not say how wide their integers are: give an array of the shape (n, %d)", columns);
 	if (view->dimensions == 2 ? view->shape[1] != columns : view->dimensions != 1 || view->shape[0] % columns)
 		return refuse("the array must have the shape (n, %d)", columns);
 	return true;

@@ -65,6 +65,8 @@ def test_extents_may_be_any_integers_in_any_layout(pair: Pair) -> None:
     for bad, cause in ((np.zeros((2, 3)), "integers"), (np.zeros((3, 2), int), r"\(n, 3\)"), ([(1, 2)], "3 integers")):
         with pytest.raises(weft.InvalidError, match=cause):
             weft.Batch(1, b"abc", bad)
+    with pytest.raises(weft.InvalidError, match="plain bytes"):  # which would pass for eight rows
+        weft.Batch(1, b"abc", np.array([0, 0, 3]).tobytes())
 
 
 def test_an_error_names_its_extent(pair: Pair) -> None:
