@@ -7,7 +7,8 @@ import atexit
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Protocol, TypeVar
 
@@ -20,8 +21,9 @@ from .._endpoint import Status
 from .._errors import Error, ForkedError, InvalidError, PeerLostError, TimedOutError
 from .._group import Op, join
 from .._request import Request, wait_any
+from ._short_forms import overloaded
 from ._store import Store
-from ._work import Completer, Done, Staging, Work
+from ._work import Barrier, Completer, Done, Staging, Work
 
 T = TypeVar("T")
 
@@ -47,6 +49,9 @@ _CHECK_EVERY = 0.1  # seconds between the looks at the group of a send or a rece
 class _Options(Protocol):
     @property
     def asyncOp(self) -> bool: ...
+
+    @property
+    def timeout(self) -> timedelta: ...
 
 
 def _op(reduce_op: dist.ReduceOp, tensor: Tensor) -> Op:
@@ -81,6 +86,7 @@ class ProcessGroup(dist.ProcessGroup):
         self._lock = threading.RLock()  # a future's callback may make a collective beside the main thread
         self._completer = Completer()
         self._done = Done()
+        self._staged: weakref.WeakSet[Work] = weakref.WeakSet()  # whose results may have yet to be copied back
         atexit.register(self._exit)
 
     # ---- What PyTorch asks of any group ----
@@ -129,8 +135,18 @@ class ProcessGroup(dist.ProcessGroup):
             within, error.rank = error.rank, self._global_ranks[error.rank]
             error.args = (f"rank {error.rank} of the job, which is rank {within} of this group: {error}",)
 
-    def _work(self, requests: Sequence[Request[object]], tensors: list[Tensor], staging: Staging) -> Work:
-        return Work(requests, tensors, staging, self._timeout, self._explain, self._completer.submit)
+    def _timeout_of(self, opts: _Options) -> float:
+        seconds = opts.timeout.total_seconds()
+        return seconds if seconds > 0 else self._timeout
+
+    def _work(
+        self, requests: Sequence[Request[object]], tensors: list[Tensor], staging: Staging, opts: _Options
+    ) -> Work:
+        work = Work(requests, tensors, staging, self._timeout_of(opts), self._explain, self._completer.submit)
+        if not staging.is_finished():
+            self._staged.add(work)
+            work.get_future()  # which copies the results back even if the program drops the work
+        return work
 
     def _run(
         self,
@@ -145,23 +161,25 @@ class ProcessGroup(dist.ProcessGroup):
         with self._lock:
             if opts.asyncOp and not staging.on_device:
                 start = getattr(self._group, "start_" + name)
-                return self._work([start(*arguments, **keywords) for arguments in calls], results, staging)
+                return self._work([start(*arguments, **keywords) for arguments in calls], results, staging, opts)
             try:
                 for arguments in calls:
-                    getattr(self._group, name)(*arguments, **keywords, timeout=self._timeout)
+                    getattr(self._group, name)(*arguments, **keywords, timeout=self._timeout_of(opts))
             except Error as error:
                 self._explain(error)
                 raise
         staging.finish()
-        return self._work([], results, staging) if opts.asyncOp else self._done
+        return self._work([], results, staging, opts) if opts.asyncOp else self._done
 
     # ---- Collectives ----
 
+    @overloaded
     def allreduce(self, tensors: list[Tensor], opts: c10d.AllreduceOptions | None = None) -> dist.Work:
         tensor, opts = _only(tensors), opts or c10d.AllreduceOptions()
         if tensor.is_sparse:
             return self._allreduce_sparse(tensor, opts)
-        if opts.asyncOp or not tensor.is_cpu or not tensor.is_contiguous() or tensor.is_complex():
+        plain = type(tensor) is Tensor and tensor.is_cpu and tensor.is_contiguous()
+        if opts.asyncOp or not plain or tensor.is_complex() or tensor.is_neg():
             return self.allreduce_coalesced(tensors, opts)
         try:  # the general way takes half as long again for a small tensor
             with self._lock:
@@ -194,19 +212,22 @@ class ProcessGroup(dist.ProcessGroup):
         indices, values = gathered(own.indices().T, counts).T, gathered(own.values(), counts)
         with torch.no_grad():
             tensor.copy_(torch.sparse_coo_tensor(indices, values, own.shape, check_invariants=True).coalesce())
-        return self._work([], [tensor], Staging(False))
+        return self._work([], [tensor], Staging(False), opts)
 
+    @overloaded
     def reduce(self, tensors: list[Tensor], opts: c10d.ReduceOptions) -> dist.Work:
         staging, tensor = Staging(False), _only(tensors)
         op = _op(opts.reduceOp, tensor)
         return self._run("reduce", [(staging.output(tensor),)], tensors, staging, opts, root=opts.rootRank, op=op)
 
+    @overloaded
     def broadcast(self, tensors: list[Tensor], opts: c10d.BroadcastOptions | None = None) -> dist.Work:
         opts = opts or c10d.BroadcastOptions()
         staging = Staging(_only(tensors).is_cuda)
         stage = staging.input if opts.rootRank == self._group.rank else staging.output
         return self._run("broadcast", [(stage(tensors[0]), opts.rootRank)], tensors, staging, opts)
 
+    @overloaded
     def allgather(
         self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: c10d.AllgatherOptions | None = None
     ) -> dist.Work:
@@ -232,16 +253,19 @@ class ProcessGroup(dist.ProcessGroup):
         calls = [(staging.input(i), staging.output(o)) for i, o in zip(inputs, outputs, strict=True)]
         return self._run("allgather", calls, outputs, staging, opts or c10d.AllgatherOptions())
 
+    @overloaded
     def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: c10d.GatherOptions) -> dist.Work:
         staging, results = Staging(False), _only(outputs) if outputs else []
         call = (staging.input(_only(inputs)), [staging.output(t) for t in results], opts.rootRank)
         return self._run("gatherv", [call], results, staging, opts)
 
+    @overloaded
     def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: c10d.ScatterOptions) -> dist.Work:
         staging = Staging(False)
         blocks = [staging.input(t) for t in (_only(inputs) if inputs else [])]
         return self._run("scatterv", [(blocks, staging.output(_only(outputs)), opts.rootRank)], outputs, staging, opts)
 
+    @overloaded
     def reduce_scatter(
         self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: c10d.ReduceScatterOptions | None = None
     ) -> dist.Work:
@@ -289,13 +313,14 @@ class ProcessGroup(dist.ProcessGroup):
         call = (blocks(staging.input(input), input_sizes), blocks(staging.output(output), output_sizes))
         return self._run("alltoallv", [call], [output], staging, opts or c10d.AllToAllOptions())
 
+    @overloaded
     def barrier(self, opts: c10d.BarrierOptions | None = None) -> dist.Work:
         opts = opts or c10d.BarrierOptions()
-        timeout = opts.timeout.total_seconds()
         with self._lock:
-            request = self._group.start_barrier()
-        timeout = timeout if timeout > 0 else self._timeout
-        return Work([request], [], Staging(False), timeout, self._explain, self._completer.submit)
+            request, earlier = self._group.start_barrier(), list(self._staged)
+        work = Barrier([request], [], Staging(False), self._timeout_of(opts), self._explain, self._completer.submit)
+        work.earlier = earlier
+        return work
 
     # The names that these have had.
     _allgather_base = all_gather_single
@@ -326,12 +351,12 @@ class ProcessGroup(dist.ProcessGroup):
 
 
 class _Message(Work):
-    """A send or a receive. These end in no order, so each future has a thread."""
+    """A send or a receive."""
 
     def __init__(
         self, owner: ProcessGroup, request: Request[object], tensors: list[Tensor], staging: Staging, rank: int | None
     ) -> None:
-        super().__init__([request], tensors, staging, owner._timeout, owner._explain, _in_thread)
+        super().__init__([request], tensors, staging, owner._timeout, owner._explain, owner._completer.submit_apart)
         self._group = owner._group
         self._rank = rank
 
@@ -366,7 +391,3 @@ class _Message(Work):
         return status.tag >> _TAG_BITS
 
     source_rank = _source_rank
-
-
-def _in_thread(job: Callable[[], None]) -> None:
-    threading.Thread(target=job, name="weft message", daemon=True).start()

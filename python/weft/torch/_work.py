@@ -15,6 +15,18 @@ from .._request import Request, wait_all
 Future = torch.futures.Future[list[Tensor]]
 
 
+def _unwrapped(tensor: Tensor) -> Tensor:
+    """The result of a functional collective wraps a tensor that may still be on its way."""
+    if type(tensor) is Tensor or not hasattr(tensor, "trigger_wait"):
+        return tensor
+    inner: Tensor = tensor.trigger_wait()
+    return inner
+
+
+def _as_real(tensor: Tensor) -> Tensor:
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
 class Staging:
     """Stands in for the tensors that Weft cannot take as they are: strided ones, and for some collectives a GPU's."""
 
@@ -23,23 +35,27 @@ class Staging:
         self._outputs: list[tuple[Tensor, Tensor]] = []
 
     def input(self, tensor: Tensor) -> Tensor:
-        if tensor.is_complex():
-            tensor = torch.view_as_real(tensor.resolve_conj())
-        return (tensor if self.on_device else tensor.cpu()).contiguous()
+        return _as_real(self._plain(_unwrapped(tensor)))
 
     def output(self, tensor: Tensor) -> Tensor:
         """The stand-in starts with the tensor's values, since a collective may work in place or leave it alone."""
-        if tensor.is_complex():
-            tensor = torch.view_as_real(tensor)
-        staged = self.input(tensor)
+        tensor = _unwrapped(tensor)
+        staged = self._plain(tensor)
         if staged is not tensor:
             self._outputs.append((tensor.detach(), staged.detach()))
-        return staged
+        return _as_real(staged)
+
+    def _plain(self, tensor: Tensor) -> Tensor:
+        return (tensor if self.on_device else tensor.cpu()).contiguous().resolve_conj().resolve_neg()
+
+    def is_finished(self) -> bool:
+        return not self._outputs
 
     def finish(self) -> None:
         while self._outputs:
             tensor, staged = self._outputs[-1]
-            tensor.copy_(staged)
+            with torch.inference_mode(tensor.is_inference()):  # the mode is a thread's, and this may be another
+                tensor.copy_(staged)
             del self._outputs[-1:]
 
 
@@ -50,6 +66,7 @@ class Completer:
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="weft futures", daemon=True)
         self._thread.start()
+        self._others: list[threading.Thread] = []
 
     def _run(self) -> None:
         while job := self._jobs.get():
@@ -62,10 +79,17 @@ class Completer:
         else:
             self._jobs.put(job)
 
+    def submit_apart(self, job: Callable[[], None]) -> None:
+        """Sends and receives end in no order, so each of their futures has a thread."""
+        thread = threading.Thread(target=job, name="weft message", daemon=True)
+        thread.start()
+        self._others = [*filter(threading.Thread.is_alive, self._others), thread]
+
     def close(self) -> None:
         self._jobs.put(None)
-        if threading.current_thread() is not self._thread:
-            self._thread.join()
+        for thread in (self._thread, *self._others):
+            if thread is not threading.current_thread():
+                thread.join()
 
 
 class Done(dist.Work):
@@ -145,3 +169,14 @@ class Work(dist.Work):
     def _outcome(self) -> list[Tensor]:
         self.wait()
         return self._tensors
+
+
+class Barrier(Work):
+    """As on Gloo, the collectives before a barrier have their results once it has ended, with no wait of their own."""
+
+    earlier: Sequence[Work] = ()
+
+    def _await(self, timeout: float) -> None:
+        super()._await(timeout)
+        for work in self.earlier:
+            work.wait()
