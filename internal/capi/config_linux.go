@@ -11,6 +11,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,12 +25,23 @@ import (
 // withoutUnnamedRDMA returns a choice of providers that has verbs only if it names it. A Go program
 // accepts RDMA, which is not encrypted, by an import, and this library has that import.
 func withoutUnnamedRDMA(providers string) string {
-	choice := cmp.Or(providers, param.Provider.Get())
+	choice := cmp.Or(providers, providersOfEnvironment())
 	filter, err := connect.ParseFilter(choice)
 	if err != nil || len(filter.Names) > 0 && !filter.Exclude {
-		return providers
+		return choice
 	}
 	return "^" + strings.Join(append(filter.Names, "verbs"), ",")
+}
+
+// providersOfEnvironment returns FI_PROVIDER, unless that selects the plug-in. It is then meant
+// for a libfabric in this process, such as MPI's, and the plug-in's own variable chooses.
+func providersOfEnvironment() string {
+	providers := param.Provider.Get()
+	filter, err := connect.ParseFilter(providers)
+	if err == nil && !filter.Exclude && slices.Contains(filter.Names, "weft") {
+		return param.PluginProvider.Get()
+	}
+	return providers
 }
 
 func configOf(c *C.capi_config) (weft.Config, error) {

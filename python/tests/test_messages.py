@@ -184,6 +184,14 @@ def test_the_environment_is_read_at_each_open(monkeypatch: pytest.MonkeyPatch) -
         assert client.connect(server.addr).path == "tcp"
 
 
+def test_selecting_the_plug_in_leaves_the_choice_to_its_variable(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("FI_PROVIDER", "weft")
+    for providers, path in (("", "shm"), ("tcp", "tcp")):
+        monkeypatch.setenv("FI_WEFT_PROVIDER", providers)
+        with weft.open() as server, weft.open() as client:
+            assert client.connect(server.addr).path == path
+
+
 def test_a_secret_admits_only_those_who_have_it() -> None:
     with weft.open(secret=b"a" * 16) as server, weft.open(secret=b"b" * 16) as other:
         with weft.open(secret=b"a" * 16) as client:
