@@ -28,6 +28,18 @@ func currentAlias() alias {
 	return alias{C.GoString(a.name), C.GoString(a.core), bool(a.layered)}
 }
 
+// paths returns the providers to use if FI_WEFT_PROVIDER names none. RDMA is not encrypted,
+// even with a secret, so it is among them only if the user has named it, by the alias.
+func (a alias) paths(rails bool) string {
+	switch {
+	case rails:
+		return "shm,ofi_mrail,tcp"
+	case a.core == "verbs":
+		return "shm,verbs,tcp"
+	}
+	return "shm,tcp"
+}
+
 // verbsMRMode is what libfabric's verbs requires. Its users may refuse a provider that does not.
 const verbsMRMode = ofi.MRVirtAddr | ofi.MRAllocated | ofi.MRProvKey
 

@@ -37,11 +37,9 @@ const statedIOVLimit = 4
 
 // paths names the providers of package ofi that stand behind this one.
 var paths = sync.OnceValues(func() (string, error) {
-	usual := "shm,verbs,tcp"
-	if param.Rails.Get() != "" {
-		usual = "shm,ofi_mrail,tcp"
-	}
-	if a := currentAlias(); a.name != "" {
+	a := currentAlias()
+	usual := a.paths(param.Rails.Get() != "")
+	if a.name != "" {
 		logger().Info("Weft answers in place of a provider of libfabric's", param.ProviderKey, "weft", "alias", a.name)
 	}
 	infos, err := ofi.GetInfo("", "", 0, &ofi.Info{Fabric: ofi.FabricAttr{ProvName: cmp.Or(param.PluginProvider.Get(), usual)}})

@@ -89,6 +89,14 @@ func TestRailsAreUsedIfTheyAreGiven(t *testing.T) {
 	}
 }
 
+func TestRDMAIsUsedOnlyIfItIsNamed(t *testing.T) {
+	for _, core := range []string{"", "tcp", "verbs"} {
+		if paths := (alias{core: core}).paths(false); strings.Contains(paths, "verbs") != (core == "verbs") {
+			t.Errorf("under the alias %q, the providers are %s", core, paths)
+		}
+	}
+}
+
 func TestVerbsCarriesMessagesUnderItsAdaptersName(t *testing.T) {
 	if os.Getenv("WEFT_TEST_GUEST") == "" {
 		t.Skip("it needs the adapter in the guest of .ci/rdma-vm")

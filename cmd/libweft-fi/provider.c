@@ -33,7 +33,7 @@ static struct fi_provider *describe(void)
 	provider.fi_version = fi_version ? fi_version() : FI_VERSION(2, 999);
 	weft_take_alias(&provider);
 	if (fi_param_define && !weft_alias()) {
-		fi_param_define(&provider, "provider", FI_PARAM_STRING, "Weft's own providers to use, between commas (default: shm,verbs,tcp)");
+		fi_param_define(&provider, "provider", FI_PARAM_STRING, "Weft's own providers to use, between commas (default: shm,tcp)");
 		fi_param_define(&provider, "alias", FI_PARAM_STRING, "The name to answer to in place of weft: tcp, tcp;ofi_rxm or verbs");
 	}
 	return &provider;

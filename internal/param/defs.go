@@ -9,7 +9,7 @@ import (
 var (
 	Provider = define("FI_PROVIDER", text, "", "every provider",
 		"The providers to use, between commas. A leading ^ lists those to leave out.")
-	PluginProvider = define("FI_WEFT_PROVIDER", text, "", "shm, verbs if it is usable, the rails if any are given, and tcp",
+	PluginProvider = define("FI_WEFT_PROVIDER", text, "", "shm, then the rails if any are given or verbs under that alias, and tcp",
 		"The providers that the plug-in for libfabric uses, where FI_PROVIDER is libfabric's own.")
 	PluginAlias = define("FI_WEFT_ALIAS", text, "", "none",
 		"The provider of libfabric's that the plug-in takes the place and the name of: tcp, tcp;ofi_rxm, or verbs, which is verbs;ofi_rxm.")
