@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"strings"
+	"syscall"
 
 	"github.com/weft/weft/internal/connect/admit"
 	"github.com/weft/weft/internal/connect/control"
@@ -109,11 +110,11 @@ func (n *Node) DialPort(ctx context.Context, to Target, r Request) (*admit.Sessi
 
 // DialTCP opens a TCP connection. from may be invalid. Its errors suit Driver.Dial.
 func DialTCP(ctx context.Context, from netip.Addr, to netip.AddrPort) (*net.TCPConn, error) {
-	dialer := net.Dialer{KeepAlive: -1, Control: sharePort}
+	dialer := net.Dialer{KeepAlive: -1, Control: func(network, address string, c syscall.RawConn) error {
+		forkmark.Raw(c) // a dial may take seconds
+		return sharePort(network, address, c)
+	}}
 	c, err := dialer.DialTCP(ctx, "tcp", netip.AddrPortFrom(from, 0), to)
-	if err == nil {
-		forkmark.Socket(c)
-	}
 	if errors.Is(err, errNoListener) {
 		err = fmt.Errorf("%w: %w", ErrAbsent, err)
 	}

@@ -17,6 +17,11 @@ func Socket(socket any) {
 		return
 	}
 	if raw, err := c.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { FD(int(fd)) }) // it fails only if closed
+		Raw(raw)
 	}
+}
+
+// Raw marks a socket that a net.Dialer has made.
+func Raw(c syscall.RawConn) {
+	_ = c.Control(func(fd uintptr) { FD(int(fd)) }) // it fails only if closed
 }

@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/internal/connect/forkmark"
 	"github.com/weft/weft/internal/link"
 	"github.com/weft/weft/internal/mem"
 )
@@ -33,7 +32,6 @@ func Establish(socket *net.UnixConn, dialler bool) (link.Conn, error) {
 		if cred, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
 			c.pid = int(cred.Pid) // 0 in a PID namespace that we cannot see into
 		}
-		forkmark.FD(int(fd))
 		// A copy that Go's netpoller does not watch, or each bell would wake a thread.
 		c.fd, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)
 	}); controlErr != nil || err != nil {

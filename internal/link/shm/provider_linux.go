@@ -13,6 +13,7 @@ import (
 
 	"github.com/weft/weft/internal/connect"
 	"github.com/weft/weft/internal/connect/admit"
+	"github.com/weft/weft/internal/connect/forkmark"
 	"github.com/weft/weft/internal/fault"
 	"github.com/weft/weft/internal/link"
 )
@@ -107,6 +108,7 @@ func (d *driver) Dial(ctx context.Context, to connect.Target) (link.Conn, link.H
 	if err != nil {
 		return nil, link.Hello{}, err
 	}
+	forkmark.Socket(c)
 	s, err := admit.Dial(ctx, c, cfg)
 	if err != nil {
 		return nil, link.Hello{}, err
