@@ -384,6 +384,29 @@ static void a_forked_child_leaves_the_rings_alone(void)
 	warm();
 }
 
+// misstate publishes a slot of x's with that length and offset, around a message that y's receive accepts.
+static void misstate(uint64_t length, uint64_t offset)
+{
+	static unsigned char got[2 * RING_DATA];
+	open_sides();
+	warm();
+	got[0] = 0xee;
+	OK(fi_trecv(y->ep, got, sizeof got, NULL, X, 0, ~0ULL, CONTEXT(1)));
+	struct bypass_link *l = state_of(x)->links;
+	struct slot *s = &l->out[l->written % RING_SLOTS];
+	s->body[0] = offset;
+	if (length <= RING_BODY || offset < RING_DATA)
+		*(length <= RING_BODY ? s->body : (uint64_t *)(l->out_data + offset)) = state_of(x)->heads[WEFT_TAGGED];
+	__atomic_store_n(&s->header, (uint32_t)(l->written + 1) | length << 32, __ATOMIC_RELEASE);
+	IS(next(y, NULL), -FI_EAVAIL);
+	IS(got[0], 0xee);
+}
+
+static void a_frame_shorter_than_its_head_drops_the_peer(void) { misstate(15, 0); }
+static void so_does_one_that_runs_past_the_data_area(void) { misstate(RING_APART + 128, RING_DATA - 64); }
+static void so_does_one_whose_offset_wraps(void) { misstate(RING_APART + 128, -64); }
+static void so_does_one_longer_than_any_frame(void) { misstate(RING_APART + RING_DATA, 0); }
+
 enum { THREADS = 3, EACH = 20000 };
 static struct { uint64_t got; bool done; } lanes[THREADS];
 
@@ -466,6 +489,8 @@ int main(int argc, char **argv)
 		CASE(a_directed_receive_takes_only_its_senders_message), CASE(polling_in_c_notices_a_new_peer_and_a_lost_one),
 		CASE(an_inject_wakes_a_peer_with_no_further_call), CASE(a_forked_child_leaves_the_rings_alone), CASE(threads_share_an_endpoint),
 		CASE(a_failure_names_its_source_where_there_is_room), CASE(a_fetch_and_add_acts_or_says_why_not),
+		CASE(a_frame_shorter_than_its_head_drops_the_peer), CASE(so_does_one_that_runs_past_the_data_area),
+		CASE(so_does_one_whose_offset_wraps), CASE(so_does_one_longer_than_any_frame),
 	};
 	int status = run(cases, sizeof cases / sizeof *cases, argc, argv);
 	close_sides();
