@@ -12,12 +12,22 @@
 // the phase goes from LOADING to ORDINARY.
 extern enum weft_phase { LOADING, ORDINARY, DORMANT, STARTED, FORKED } weft_phase;
 
-// weft_take_signals installs our handlers, once Go has said which are its own.
-void weft_take_signals(void);
+// weft_take_signal puts our handler in front of the program's action, and
+// weft_return_signal takes it away.
+void weft_take_signal(int number);
+void weft_return_signal(int number);
 
-// weft_correct_mask is for one of Go's threads to call while it blocks every signal. When
-// Go next sets the thread's mask, the program's signals stay blocked.
-void weft_correct_mask(void);
+// weft_correct_mask is called with a signal that is taken, that the thread blocks and that
+// Go is about to unblock. When Go does, the program's signals stay blocked.
+void weft_correct_mask(int number);
+
+// weft_move_handlers has the program's present handlers run on an alternate stack in the calling
+// thread, on a processor where they must.
+#ifdef __aarch64__
+void weft_move_handlers(void);
+#else
+static inline void weft_move_handlers(void) {}
+#endif
 
 // weft_close_sockets closes Weft's sockets in the child of a fork.
 void weft_close_sockets(void);
@@ -27,3 +37,4 @@ void weft_close_sockets(void);
 // The linker sends this library's own calls of these functions to __wrap_NAME.
 int __real_pthread_create(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
 int __real_sigaction(int, const struct sigaction *, struct sigaction *);
+int __real_setenv(const char *, const char *, int);

@@ -38,12 +38,8 @@ static bool in_this_library(const ucontext_t *context)
 	uintptr_t pc = context->uc_mcontext.pc;
 #elif defined __powerpc64__
 	uintptr_t pc = context->uc_mcontext.gp_regs[32];
-#elif defined __riscv
-	uintptr_t pc = context->uc_mcontext.__gregs[REG_PC];
-#elif defined __s390x__
-	uintptr_t pc = context->uc_mcontext.psw.addr;
 #else
-#error "where this processor's signal context has the program counter is not known"
+#error "on this processor Go sets signal actions by itself, where the linker cannot intercept that"
 #endif
 	return pc >= (uintptr_t)__ehdr_start && pc < (uintptr_t)__etext;
 }
@@ -75,25 +71,37 @@ static void pass_on(int number, siginfo_t *info, void *p)
 		action.sa_handler(number);
 }
 
-// Go's threads inherit a mask of every signal, but each then unblocks SIGCHLD and
-// SIGPROF, and would take them from a program that waits with sigwait or signalfd. So a
-// thread starts with a SIGURG pending. That arrives the moment Go sets the mask, ahead
-// of any signal for the whole process, and its handler corrects the mask.
+// Whatever mask a thread has, Go unblocks SIGCHLD, SIGPROF and SIGRTMIN as it takes the thread on,
+// and would so take them from a program that waits with sigwait or signalfd. So the thread first
+// sends itself a signal, which stays pending. That arrives the moment Go sets the mask, ahead of
+// any signal for the whole process, and its handler corrects the mask.
+//
+// The threads that Go makes use SIGURG. The first thread and the program's own keep their masks
+// but for those three, so they borrow SIGPROF. A debugger stops at neither.
+//
+// A signal whose default is death acts as it is sent, so one could strike just before the
+// correction. Timers send SIGRTMIN often enough for that, so it gets a handler if it has none.
 enum { NEW_THREAD = 0x77656674 };
 
-void weft_correct_mask(void)
+void weft_correct_mask(int number)
 {
-	pthread_sigqueue(pthread_self(), SIGURG, (union sigval){.sival_int = NEW_THREAD});
+	pthread_sigqueue(pthread_self(), number, (union sigval){.sival_int = NEW_THREAD});
+}
+
+static bool corrects_mask(int number, const siginfo_t *info)
+{
+	bool lost = info->si_code == SI_USER && info->si_pid == 0; // RLIMIT_SIGPENDING left no room for the value
+	return (number == SIGURG || number == SIGPROF) && (lost || (info->si_code == SI_QUEUE && info->si_value.sival_int == NEW_THREAD));
 }
 
 static void on_signal(int number, siginfo_t *info, void *p)
 {
 	ucontext_t *context = p;
-	if (number == SIGURG && info->si_code == SI_QUEUE && info->si_value.sival_int == NEW_THREAD) {
-		sigaddset(&context->uc_sigmask, SIGCHLD);
-		sigaddset(&context->uc_sigmask, SIGPROF);
-		sigaddset(&context->uc_sigmask, SIGURG);
-	} else if (number == SIGURG || !in_this_library(context)) {
+	if (corrects_mask(number, info)) {
+		const int blocked[] = {SIGCHLD, SIGPROF, SIGRTMIN, SIGSTKFLT, SIGURG};
+		for (size_t i = 0; i < sizeof blocked / sizeof *blocked; i++)
+			sigaddset(&context->uc_sigmask, blocked[i]);
+	} else if ((number != SIGSEGV && number != SIGBUS && number != SIGPIPE) || !in_this_library(context)) {
 		pass_on(number, info, context);
 	} else if (number != SIGPIPE && info->si_code > 0) {
 		go_handler(number, info, context);
@@ -102,16 +110,27 @@ static void on_signal(int number, siginfo_t *info, void *p)
 	}
 }
 
-void weft_take_signals(void)
+void weft_take_signal(int number)
 {
-	static const int taken[] = {SIGSEGV, SIGBUS, SIGPIPE, SIGURG};
-	for (size_t i = 0; i < sizeof taken / sizeof *taken; i++) {
-		struct sigaction *theirs = &programs[taken[i]], ours = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK};
-		__real_sigaction(taken[i], NULL, theirs);
-		if (taken[i] == SIGPIPE && theirs->sa_handler == SIG_IGN)
-			continue; // and the programs that it runs inherit that
-		ours.sa_flags |= theirs->sa_handler == SIG_DFL || theirs->sa_handler == SIG_IGN ? SA_RESTART : theirs->sa_flags & SA_RESTART;
-		sigfillset(&ours.sa_mask);
-		__real_sigaction(taken[i], &ours, NULL);
-	}
+	struct sigaction theirs, ours = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO};
+	__real_sigaction(number, NULL, &theirs);
+	if (theirs.sa_sigaction == on_signal || (number == SIGRTMIN && theirs.sa_handler != SIG_DFL))
+		return;
+	if (number == SIGPIPE && theirs.sa_handler == SIG_IGN)
+		return; // and the programs that it runs inherit that
+	programs[number] = theirs;
+	bool handled = theirs.sa_handler != SIG_DFL && theirs.sa_handler != SIG_IGN;
+	ours.sa_flags |= handled ? theirs.sa_flags & (SA_RESTART | SA_ONSTACK) : SA_RESTART | SA_ONSTACK;
+	if (number != SIGPROF) // which is only borrowed, so a profiler keeps its stack
+		ours.sa_flags |= SA_ONSTACK;
+	sigfillset(&ours.sa_mask);
+	__real_sigaction(number, &ours, NULL);
+}
+
+void weft_return_signal(int number)
+{
+	struct sigaction now;
+	__real_sigaction(number, NULL, &now);
+	if (now.sa_sigaction == on_signal)
+		__real_sigaction(number, &programs[number], NULL);
 }

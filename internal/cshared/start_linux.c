@@ -20,7 +20,7 @@ __thread bool weft_attached;
 
 static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
 static uintptr_t held_back; // the function of the thread that was not made
-static unsigned long threads; // how many Go has made
+static bool has_threads;    // Go has made one
 
 static void die(const char *why)
 {
@@ -41,14 +41,13 @@ static void *run_thread(void *p)
 {
 	struct thread t = *(struct thread *)p;
 	free(p);
-	if (t.first) { // Go gives this one's mask to all the others, and weft_correct_mask needs SIGURG
+	if (t.first) { // Go gives this one's mask to all the others, which need SIGURG
 		sigset_t urgent;
 		sigemptyset(&urgent);
 		sigaddset(&urgent, SIGURG);
 		pthread_sigmask(SIG_UNBLOCK, &urgent, NULL);
-	} else {
-		weft_correct_mask();
 	}
+	weft_correct_mask(t.first ? SIGPROF : SIGURG);
 	return t.run(t.argument);
 }
 
@@ -62,16 +61,25 @@ int __wrap_pthread_create(pthread_t *id, const pthread_attr_t *attr, void *(*run
 	if (weft_phase == ORDINARY)
 		return __real_pthread_create(id, attr, run, argument);
 	struct thread *t = need(malloc(sizeof *t));
-	unsigned long before = __atomic_fetch_add(&threads, 1, __ATOMIC_RELAXED);
-	*t = (struct thread){run, argument, before == 0};
-	if (before == 0)
-		weft_take_signals();
-	if (before == 1) // the caller is the first thread, which has just set its mask
-		weft_correct_mask();
+	*t = (struct thread){run, argument, !__atomic_exchange_n(&has_threads, true, __ATOMIC_RELAXED)};
+	if (t->first) { // Go has now said which handler is its own
+		const int taken[] = {SIGSEGV, SIGBUS, SIGPIPE, SIGURG, SIGRTMIN};
+		for (size_t i = 0; i < sizeof taken / sizeof *taken; i++)
+			weft_take_signal(taken[i]);
+	}
 	int failure = __real_pthread_create(id, attr, run_thread, t);
 	if (failure)
 		free(t);
 	return failure;
+}
+
+// Go repeats in C each change to its copy of the environment, so SyncEnvironment would
+// rewrite the program's entries, and one from putenv would no longer follow its buffer.
+__attribute__((visibility("hidden")))
+int __wrap_setenv(const char *name, const char *value, int overwrite)
+{
+	const char *now = getenv(name);
+	return now && !strcmp(now, value) ? 0 : __real_setenv(name, value, overwrite);
 }
 
 static void before_fork(void) { pthread_mutex_lock(&starting); }
@@ -147,35 +155,49 @@ static char **go_arguments(void)
 
 bool weft_started(void) { return __atomic_load_n(&weft_phase, __ATOMIC_RELAXED) != DORMANT; }
 
+// meet_go makes the thread's first call, for which it blocks every signal.
+static void meet_go(void)
+{
+	weft_correct_mask(SIGPROF);
+	weftGrowStack();
+
+	// On a thread that it already had, Go has set no mask, and the signal is still pending.
+	sigset_t mask;
+	pthread_sigmask(SIG_SETMASK, NULL, &mask);
+	if (sigismember(&mask, SIGSEGV)) {
+		sigemptyset(&mask);
+		sigaddset(&mask, SIGPROF);
+		sigtimedwait(&mask, NULL, &(struct timespec){0});
+	}
+}
+
 bool weft_attach(void)
 {
 	if (weft_phase == FORKED)
 		return false;
+	if (weft_phase == ORDINARY)
+		return weft_attached = true;
 	int was_errno = errno;
-	sigset_t all, was, child;
+	sigset_t all, was;
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &was);
 
-	// For a moment Go unblocks SIGCHLD, on its first thread and on this one. That would discard
-	// one that the program has yet to take, so it is taken here and sent again.
-	sigemptyset(&child);
-	sigaddset(&child, SIGCHLD);
-	bool pending = sigtimedwait(&child, NULL, &(struct timespec){0}) == SIGCHLD;
-
 	pthread_mutex_lock(&starting);
+	weft_move_handlers();
+	weft_take_signal(SIGPROF);
 	if (weft_phase == DORMANT) {
 		weft_phase = STARTED;
 		go_constructor()(1, go_arguments());
-		if (!__atomic_load_n(&threads, __ATOMIC_RELAXED))
+		if (!__atomic_load_n(&has_threads, __ATOMIC_RELAXED))
 			die("its constructor was not found");
 	}
+	meet_go();
+	weft_return_signal(SIGPROF);
 	pthread_mutex_unlock(&starting);
 
-	weftGrowStack();
-	pthread_sigmask(SIG_SETMASK, &all, NULL);
-	if (pending)
-		kill(getpid(), SIGCHLD);
-
+	// A fault that is blocked ends the process, and Go must survive a peer's access to memory that has gone.
+	sigdelset(&was, SIGSEGV);
+	sigdelset(&was, SIGBUS);
 	weft_attached = true;
 	pthread_sigmask(SIG_SETMASK, &was, NULL);
 	errno = was_errno;

@@ -145,7 +145,7 @@ static void blocked_signals_wait_for_the_program(void)
 	open_pair(FI_EP_RDM, FI_MSG);
 	for (int i = 0; i < 20; i++)
 		work();
-	const int numbers[] = {SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGALRM, SIGCHLD, SIGPROF, SIGURG, SIGPIPE, SIGRTMIN + 1};
+	const int numbers[] = {SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGALRM, SIGCHLD, SIGPROF, SIGURG, SIGPIPE, SIGRTMIN, SIGRTMIN + 1};
 	sigset_t set;
 	sigemptyset(&set);
 	for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
@@ -162,20 +162,60 @@ static void blocked_signals_wait_for_the_program(void)
 	}
 }
 
+static void *call_weft(void *unused)
+{
+	IS(fi_cq_read(a.cq, &entry, 1), -FI_EAGAIN);
+	return NULL;
+}
+
 static void a_mask_and_its_pending_signals_outlast_the_first_call(void)
 {
+	const int numbers[] = {SIGCHLD, SIGPROF, SIGRTMIN, SIGRTMIN};
 	sigset_t set, after;
 	sigemptyset(&set);
-	sigaddset(&set, SIGCHLD);
-	sigaddset(&set, SIGPROF);
-	OK(sigprocmask(SIG_SETMASK, &set, NULL));
-	OK(kill(getpid(), SIGCHLD));
+	for (int i = 0; i < 4; i++)
+		OK(sigaddset(&set, numbers[i]) || sigprocmask(SIG_SETMASK, &set, NULL) || sigqueue(getpid(), numbers[i], (union sigval){i}));
 	open_pair(FI_EP_RDM, FI_MSG);
 	exchange();
+	pthread_t other;
+	OK(pthread_create(&other, NULL, call_weft, NULL) || pthread_join(other, NULL));
 	OK(sigprocmask(SIG_SETMASK, NULL, &after));
 	for (int number = 1; number < NSIG; number++)
 		IS(sigismember(&after, number), sigismember(&set, number));
-	IS(sigtimedwait(&set, NULL, &(struct timespec){0}), SIGCHLD);
+	for (int i = 0; i < 4; i++) {
+		siginfo_t got;
+		IS(sigtimedwait(&set, &got, &(struct timespec){0}), numbers[i]);
+		IS(got.si_value.sival_int, i);
+	}
+	struct sigaction action;
+	OK(sigaction(SIGPROF, NULL, &action) || action.sa_handler != SIG_DFL);
+}
+
+static void write_to_read_only_memory(void)
+{
+	struct fid_mr *mr;
+	OK(fi_mr_reg(domain, mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 4096, FI_REMOTE_WRITE, 0, 5, 0, &mr, NULL));
+	OK(fi_write(a.ep, "x", 1, NULL, b.addr, 0, 5, CONTEXT(1)));
+	FAILED(a, 1, FI_EACCES);
+	CLOSE(mr);
+}
+
+static void a_thread_that_blocks_every_signal_survives_a_peers_fault(void)
+{
+	sigset_t all;
+	OK(sigfillset(&all) || sigprocmask(SIG_SETMASK, &all, NULL));
+	open_pair(FI_EP_RDM, FI_RMA);
+	write_to_read_only_memory();
+}
+
+static void an_entry_from_putenv_still_follows_its_buffer(void)
+{
+	static char variable[] = "STEP=1";
+	open_domain(FI_EP_RDM, FI_MSG);
+	OK(putenv(variable));
+	open_end(&a, info);
+	variable[5] = '2';
+	SAME(getenv("STEP"), "2");
 }
 
 static volatile sig_atomic_t handled;
@@ -213,10 +253,19 @@ static void *work_under_a_timer(void *unused)
 	return NULL;
 }
 
+#ifdef __aarch64__
+enum { MOVES_HANDLERS = true }; // those that come before the first call
+#else
+enum { MOVES_HANDLERS = false };
+#endif
+
 static void a_handler_needs_no_alternate_stack(void)
 {
+	if (MOVES_HANDLERS)
+		signal(SIGALRM, use_stack);
 	open_pair(FI_EP_RDM, FI_MSG);
-	signal(SIGALRM, use_stack);
+	if (!MOVES_HANDLERS)
+		signal(SIGALRM, use_stack);
 	OK(setitimer(ITIMER_REAL, &(struct itimerval){{0, 500}, {0, 500}}, NULL));
 	work_under_a_timer(NULL);
 	sigset_t set;
@@ -233,7 +282,7 @@ static void earlier_actions_stay_as_they_were(void)
 	signal(SIGPIPE, SIG_IGN);
 	open_pair(FI_EP_RDM, FI_MSG);
 	struct sigaction action;
-	OK(sigaction(SIGUSR1, NULL, &action) || action.sa_flags & SA_ONSTACK);
+	OK(sigaction(SIGUSR1, NULL, &action) || !(action.sa_flags & SA_ONSTACK) == MOVES_HANDLERS);
 	OK(sigaction(SIGFPE, NULL, &action) || action.sa_handler != count);
 	OK(sigaction(SIGPIPE, NULL, &action) || action.sa_handler != SIG_IGN);
 }
@@ -258,6 +307,8 @@ static void write_to_a_closed_pipe(void)
 	IS(write(ends[1], "", 1), -1);
 }
 
+static void raise_rtmin(void) { raise(SIGRTMIN); }
+
 void crash_here(void) { *(volatile int *)8 = 1; }
 
 static void find_the_crash(int number)
@@ -275,6 +326,7 @@ static void the_programs_own_faults_are_its_own(void)
 	signal(SIGPIPE, SIG_DFL);
 	signal(SIGSEGV, SIG_DFL); // a library that libfabric loads may have set one
 	IS(dies_by(write_to_a_closed_pipe), SIGPIPE);
+	IS(dies_by(raise_rtmin), SIGRTMIN);
 	IS(dies_by(crash_here), SIGSEGV);
 	backtrace(&(void *){0}, 1); // which loads a library
 	signal(SIGSEGV, find_the_crash);
@@ -398,11 +450,7 @@ static void another_build_runs_beside_it(void)
 	}
 
 	// The later runtime's handler must pass on a fault of the earlier one's.
-	struct fid_mr *mr;
-	OK(fi_mr_reg(domain, mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 4096, FI_REMOTE_WRITE, 0, 5, 0, &mr, NULL));
-	OK(fi_write(a.ep, "x", 1, NULL, b.addr, 0, 5, CONTEXT(1)));
-	FAILED(a, 1, FI_EACCES);
-	CLOSE(mr);
+	write_to_read_only_memory();
 }
 
 int main(int argc, char **argv)
@@ -414,6 +462,7 @@ int main(int argc, char **argv)
 		CASE(earlier_actions_stay_as_they_were), CASE(the_programs_own_faults_are_its_own), CASE(a_log_that_nobody_reads_ends_nothing),
 		CASE(a_child_forked_before_the_first_use_has_its_own_runtime), CASE(a_child_holds_no_socket_of_shm), CASE(a_child_holds_no_socket_of_tcp),
 		CASE(a_second_copy_of_the_library_shares_the_runtime), CASE(another_build_runs_beside_it),
+		CASE(a_thread_that_blocks_every_signal_survives_a_peers_fault), CASE(an_entry_from_putenv_still_follows_its_buffer),
 	};
 	return run(cases, sizeof cases / sizeof *cases, argc, argv);
 }
