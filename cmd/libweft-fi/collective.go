@@ -64,7 +64,7 @@ func weftQueryCollective(p unsafe.Pointer, coll C.uint, c *C.struct_fi_collectiv
 }
 
 func (m *membership) joinCollective(e *endpoint, c *C.struct_fi_collective_addr) (ofi.Addr, error) {
-	set, err := lookUp[*addressSet]("join_collective", c.set)
+	set, err := lookUp[*addressSet]("join_collective", pointerAt(&c.set))
 	if err != nil {
 		return 0, err
 	}
@@ -94,7 +94,7 @@ func weftCollective(p unsafe.Pointer, form C.int, c *C.struct_fi_msg_collective,
 	if buf.count > addressSpace/16/uint64(m.members) {
 		return C.ssize_t(status(refusal("collective", ofi.EINVAL, "no buffer can have %d values for each member", buf.count)))
 	}
-	// A buffer that this member does not use may be anything, and ofi refuses an empty one that it needs.
+	// A buffer that only the root uses may be anything elsewhere, and ofi refuses an empty one that it needs.
 	at := func(address, count uint64) []byte {
 		b, _ := bufferAt("collective", address, count, t.Size())
 		if e := (*endpoint)(p); len(b) > 0 && e.domain.hasDevices() && device.Holds(uintptr(address)) {
@@ -104,6 +104,14 @@ func weftCollective(p unsafe.Pointer, form C.int, c *C.struct_fi_msg_collective,
 	}
 	n, members := buf.count, uint64(m.members)
 	in, out := at(buf.address, n), at(uint64(result), n)
+	// Every member uses this one. Were it empty, ofi would run a collective of no values.
+	used := in
+	if ofi.CollectiveOp(c.coll) == ofi.CollectiveScatter {
+		used = out
+	}
+	if err == nil && used == nil && n > 0 && t.Size() > 0 {
+		err = refusal("collective", ofi.EINVAL, "a buffer for %d values is null, or past all memory", n)
+	}
 	if err != nil {
 		return C.ssize_t(status(err))
 	}

@@ -27,7 +27,7 @@ func weftOpenCounter(p unsafe.Pointer, attr *C.struct_fi_cntr_attr, out **C.stru
 		return status(err)
 	}
 	c := &counter{Counter: inner}
-	if err := c.setUp(op, inner, attr.wait_obj, attr.wait_set); err != nil {
+	if err := c.setUp(op, inner, attr.wait_obj, pointerAt(&attr.wait_set)); err != nil {
 		return status(err)
 	}
 	give(out, publish(c, C.FI_CLASS_CNTR, context))

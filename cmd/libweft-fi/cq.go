@@ -49,7 +49,7 @@ func weftOpenCQ(p unsafe.Pointer, attr *C.struct_fi_cq_attr, out **C.struct_fid,
 	}
 	cq := &completionQueue{CQ: inner, entrySize: entrySizes[attr.format], format: d.info.AddrFormat}
 	cq.failures.lends, cq.hasSource = d.fabric.old(), d.fabric.version() >= 1<<16|20
-	if err := cq.setUp(op, inner, attr.wait_obj, attr.wait_set); err != nil {
+	if err := cq.setUp(op, inner, attr.wait_obj, pointerAt(&attr.wait_set)); err != nil {
 		return status(err)
 	}
 	attr.format = max(attr.format, C.FI_CQ_FORMAT_CONTEXT)

@@ -103,7 +103,7 @@ func (d *domain) control(command C.int, arg unsafe.Pointer) error {
 		return d.flushWork((*C.struct_fi_deferred_work)(arg))
 	case C.FI_MAP_RAW_MR:
 		raw := (*C.struct_fi_mr_map_raw)(arg)
-		if raw.key_size < keySize || raw.raw_key == nil || raw.key == nil {
+		if raw.key_size < keySize || pointerAt(&raw.raw_key) == nil || pointerAt(&raw.key) == nil {
 			return refusal("mr_map_raw", ofi.EINVAL, "a key is null, or has not %d bytes but %d", keySize, raw.key_size)
 		}
 		*raw.key = C.uint64_t(binary.LittleEndian.Uint64(bytesAt(unsafe.Pointer(raw.raw_key), keySize)))

@@ -51,7 +51,7 @@ func weftOpenEndpoint(p unsafe.Pointer, c *C.struct_fi_info, out **C.struct_fid,
 	if err != nil || c == nil {
 		return status(errors.Join(err, refusal(op, ofi.EINVAL, "the fi_info is null or bad")))
 	}
-	if pep, err := lookUp[*passive](op, c.handle); err == nil {
+	if pep, err := lookUp[*passive](op, pointerAt(&c.handle)); err == nil {
 		info.SrcAddr = pep.handOver()
 	}
 	d.widen(info)
@@ -60,7 +60,7 @@ func weftOpenEndpoint(p unsafe.Pointer, c *C.struct_fi_info, out **C.struct_fid,
 		return status(err)
 	}
 	e := d.publishEndpoint(inner, info, C.FI_CLASS_EP, context)
-	e.request, _ = lookUp[*request](op, c.handle)
+	e.request, _ = lookUp[*request](op, pointerAt(&c.handle))
 	if e.request != nil {
 		e.request.adopted.Store(true)
 	}
@@ -137,7 +137,7 @@ func (e *endpoint) control(command C.int, arg unsafe.Pointer) error {
 		return refusal("control", ofi.EINVAL, "the flags must have either FI_TRANSMIT or FI_RECV")
 	case command == C.FI_GETOPSFLAG:
 		*(*ofi.Flags)(arg) = e.usualFlags(direction)
-	case command == C.FI_ALIAS && (*C.struct_fi_alias)(arg).fid == nil:
+	case command == C.FI_ALIAS && pointerAt(&(*C.struct_fi_alias)(arg).fid) == nil:
 		return refusal("alias", ofi.EINVAL, "the place for the alias is null")
 	case command == C.FI_ALIAS:
 		alias := e.domain.publishEndpoint(e.Endpoint, e.info, e.fid.fclass, C.uintptr_t(contextAt(&e.fid.context)))

@@ -35,7 +35,7 @@ func weftOpenEQ(p unsafe.Pointer, attr *C.struct_fi_eq_attr, out **C.struct_fid,
 	}
 	eq := &eventQueue{EQ: inner, fabric: f}
 	eq.failures.lends = f.old()
-	if err := eq.setUp("eq_open", inner, attr.wait_obj, attr.wait_set); err != nil {
+	if err := eq.setUp("eq_open", inner, attr.wait_obj, pointerAt(&attr.wait_set)); err != nil {
 		return status(err)
 	}
 	give(out, publish(eq, C.FI_CLASS_EQ, context))

@@ -134,10 +134,10 @@ func infoOf(op string, c *C.struct_fi_info) (i *ofi.Info, err error) {
 	if i.Fabric.ProvName, err = paths(); err != nil || c == nil {
 		return i, err
 	}
-	if r, err := lookUp[*request](op, c.handle); err == nil {
+	if r, err := lookUp[*request](op, pointerAt(&c.handle)); err == nil {
 		i = r.info.Clone()
 	}
-	if ep, d := c.ep_attr, c.domain_attr; ep != nil && ep.auth_key_size != 0 && ep.auth_key == nil || d != nil && d.auth_key_size != 0 && d.auth_key == nil {
+	if ep, d := c.ep_attr, c.domain_attr; ep != nil && ep.auth_key_size != 0 && pointerAt(&ep.auth_key) == nil || d != nil && d.auth_key_size != 0 && pointerAt(&d.auth_key) == nil {
 		return i, refusal(op, ofi.EINVAL, "auth_key_size is set and auth_key is null; keys in the address vector (FI_AV_AUTH_KEY) are not supported")
 	}
 	if ep, d := c.ep_attr, c.domain_attr; ep != nil && ep.auth_key_size > longestKey || d != nil && d.auth_key_size > longestKey {

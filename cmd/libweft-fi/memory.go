@@ -49,6 +49,15 @@ func bytesAt(p unsafe.Pointer, size C.size_t) []byte {
 	return unsafe.Slice((*byte)(p), min(uint64(size), addressSpace, -numberOf(p)))
 }
 
+// pointerAt returns a pointer that lies in a structure of C's, or nil if it can lead nowhere.
+// Such a field may have been left unset, so it is not loaded as a pointer until it is checked.
+func pointerAt[P ~*T, T any](field *P) *T {
+	if !fits(*(*uint64)(unsafe.Pointer(field)), firstPage) {
+		return nil
+	}
+	return *field
+}
+
 // longList is far above ofi's limit, and keeps a wild count from being allocated.
 const longList = 1 << 16
 

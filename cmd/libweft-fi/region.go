@@ -133,13 +133,14 @@ func (r *region) control(command C.int, arg unsafe.Pointer) error {
 		return nil
 	case C.FI_GET_RAW_MR:
 		raw := (*C.struct_fi_mr_raw_attr)(arg)
-		if raw.key_size == nil {
+		size := pointerAt(&raw.key_size)
+		if size == nil {
 			return refusal("mr_raw_attr", ofi.EINVAL, "key_size is null")
 		}
-		if raw.base_addr != nil {
-			*raw.base_addr = C.uint64_t(r.Base() - r.skipped)
+		if base := pointerAt(&raw.base_addr); base != nil {
+			*base = C.uint64_t(r.Base() - r.skipped)
 		}
-		return putSized("mr_raw_attr", binary.LittleEndian.AppendUint64(nil, r.Key()), unsafe.Pointer(raw.raw_key), raw.key_size)
+		return putSized("mr_raw_attr", binary.LittleEndian.AppendUint64(nil, r.Key()), unsafe.Pointer(pointerAt(&raw.raw_key)), size)
 	}
 	return r.handle.control(command, arg)
 }

@@ -86,7 +86,7 @@ func (w *waiter) control(command C.int, arg unsafe.Pointer) error {
 	list := (*C.struct_fi_wait_pollfd)(arg)
 	room := list.nfds
 	list.change_index, list.nfds = 1, 1
-	if room == 0 || list.fd == nil {
+	if room == 0 || pointerAt(&list.fd) == nil {
 		return ofi.ETOOSMALL
 	}
 	*list.fd = C.struct_pollfd{fd: C.int(fd), events: C.POLLIN}

@@ -29,10 +29,7 @@ func triggerOf(flags ofi.Flags, context *unsafe.Pointer) (t ofi.Trigger, err err
 	if flags&ofi.FlagTrigger == 0 {
 		return t, nil
 	}
-	var c *C.struct_fi_triggered_context
-	if fits(contextAt(context), C.sizeof_struct_fi_triggered_context) {
-		c = (*C.struct_fi_triggered_context)(*context)
-	}
+	c := pointerAt((**C.struct_fi_triggered_context)(unsafe.Pointer(context)))
 	if c == nil || c.event_type != C.FI_TRIGGER_THRESHOLD {
 		return t, refusal("trigger", ofi.EINVAL, "the context must be an fi_triggered_context with a threshold")
 	}
@@ -44,14 +41,15 @@ func triggerOf(flags ofi.Flags, context *unsafe.Pointer) (t ofi.Trigger, err err
 
 func (d *domain) queueWork(c *C.struct_fi_deferred_work) error {
 	const op = "queue_work"
-	if c == nil || *(*unsafe.Pointer)(unsafe.Pointer(&c.op)) == nil {
-		return refusal(op, ofi.EINVAL, "the work or its operation is null")
+	operation := pointerAt((**byte)(unsafe.Pointer(&c.op)))
+	if operation == nil {
+		return refusal(op, ofi.EINVAL, "the work's operation is null")
 	}
 	w := &ofi.Work{Op: ofi.WorkOp(c.op_type), Trigger: ofi.Trigger{Threshold: uint64(c.threshold)}}
 	var errs [3]error
 	w.Trigger.Counter, errs[0] = counterOf(op, c.triggering_cntr)
 	w.Completion, errs[1] = counterOf(op, c.completion_cntr)
-	errs[2] = d.describe(w, *(*unsafe.Pointer)(unsafe.Pointer(&c.op)))
+	errs[2] = d.describe(w, unsafe.Pointer(operation))
 	if err := cmp.Or(errs[:]...); err != nil {
 		return err
 	}
@@ -100,9 +98,13 @@ func (d *domain) describe(w *ofi.Work, p unsafe.Pointer) (err error) {
 	default:
 		return nil // QueueWork refuses it
 	}
-	e, missing := lookUp[*endpoint](op, *(**C.struct_fid_ep)(p)) // each of them starts with it
+	e, missing := lookUp[*endpoint](op, pointerAt((**C.struct_fid_ep)(p))) // each of them starts with it
+	direction := ofi.FlagTransmit
+	if w.Op == ofi.WorkRecv || w.Op == ofi.WorkTRecv {
+		direction = ofi.FlagRecv
+	}
 	if missing == nil {
-		w.Endpoint, w.Flags = e.Endpoint, ofi.Flags(flags)
+		w.Endpoint, w.Flags = e.Endpoint, relevant(direction, ofi.Flags(flags))
 	}
 	return cmp.Or(err, missing)
 }
