@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/weft/weft/internal/capi"
 	"github.com/weft/weft/internal/connect"
 	"github.com/weft/weft/internal/rdma"
 	"github.com/weft/weft/ofi"
@@ -28,10 +29,14 @@ func currentAlias() alias {
 	return alias{C.GoString(a.name), C.GoString(a.core), bool(a.layered)}
 }
 
-// paths returns the providers to use if FI_WEFT_PROVIDER names none. RDMA is not encrypted,
-// even with a secret, so it is among them only if the user has named it, by the alias.
-func (a alias) paths(rails bool) string {
+// paths returns the providers to use, given FI_WEFT_PROVIDER. RDMA is not encrypted, even
+// with a secret, so it is among them only if the user has named it, there or by the alias.
+func (a alias) paths(given string, rails bool) string {
 	switch {
+	case given != "" && a.core == "verbs":
+		return given
+	case given != "":
+		return capi.WithoutUnnamedRDMA(given)
 	case rails:
 		return "shm,ofi_mrail,tcp"
 	case a.core == "verbs":

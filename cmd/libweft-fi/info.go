@@ -38,11 +38,11 @@ const statedIOVLimit = 4
 // paths names the providers of package ofi that stand behind this one.
 var paths = sync.OnceValues(func() (string, error) {
 	a := currentAlias()
-	usual := a.paths(param.Rails.Get() != "")
+	choice := a.paths(param.PluginProvider.Get(), param.Rails.Get() != "")
 	if a.name != "" {
 		logger().Info("Weft answers in place of a provider of libfabric's", param.ProviderKey, "weft", "alias", a.name)
 	}
-	infos, err := ofi.GetInfo("", "", 0, &ofi.Info{Fabric: ofi.FabricAttr{ProvName: cmp.Or(param.PluginProvider.Get(), usual)}})
+	infos, err := ofi.GetInfo("", "", 0, &ofi.Info{Fabric: ofi.FabricAttr{ProvName: choice}})
 	if err != nil {
 		logger().Warn("the provider weft cannot work", "why", err)
 		return "", &ofi.Error{Op: "getinfo", Code: ofi.ENODATA, Err: err}

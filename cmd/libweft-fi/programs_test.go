@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/weft/weft/internal/connect"
 	"github.com/weft/weft/internal/testing/standin"
 	"github.com/weft/weft/internal/testing/testenv"
 )
@@ -91,8 +92,14 @@ func TestRailsAreUsedIfTheyAreGiven(t *testing.T) {
 
 func TestRDMAIsUsedOnlyIfItIsNamed(t *testing.T) {
 	for _, core := range []string{"", "tcp", "verbs"} {
-		if paths := (alias{core: core}).paths(false); strings.Contains(paths, "verbs") != (core == "verbs") {
+		if paths := (alias{core: core}).paths("", false); strings.Contains(paths, "verbs") != (core == "verbs") {
 			t.Errorf("under the alias %q, the providers are %s", core, paths)
+		}
+		for given, want := range map[string]bool{"^shm": core == "verbs", "tcp": false, "shm, Verbs": true} {
+			paths := alias{core: core}.paths(given, false)
+			if filter, err := connect.ParseFilter(paths); err != nil || filter.Allows("verbs") != want {
+				t.Errorf("under the alias %q, %q gives %s (%v)", core, given, paths, err)
+			}
 		}
 	}
 }

@@ -22,9 +22,9 @@ import (
 	_ "github.com/weft/weft/provider/verbs"
 )
 
-// withoutUnnamedRDMA returns a choice of providers that has verbs only if it names it. A Go program
+// WithoutUnnamedRDMA returns a choice of providers that has verbs only if it names it. A Go program
 // accepts RDMA, which is not encrypted, by an import, and this library has that import.
-func withoutUnnamedRDMA(providers string) string {
+func WithoutUnnamedRDMA(providers string) string {
 	choice := cmp.Or(providers, providersOfEnvironment())
 	filter, err := connect.ParseFilter(choice)
 	if err != nil || len(filter.Names) > 0 && !filter.Exclude {
@@ -54,7 +54,7 @@ func configOf(c *C.capi_config) (weft.Config, error) {
 	}
 	cfg := weft.Config{
 		Address: C.GoString(c.address), Advertise: C.GoString(c.advertise), NoListen: bool(c.no_listen),
-		SocketDir: C.GoString(c.socket_dir), Provider: withoutUnnamedRDMA(C.GoString(c.provider)), Rails: listOf(c.rails),
+		SocketDir: C.GoString(c.socket_dir), Provider: WithoutUnnamedRDMA(C.GoString(c.provider)), Rails: listOf(c.rails),
 		Secret: bytes.Clone(secret), Cleartext: bool(c.cleartext), Insecure: bool(c.insecure),
 		PeerTimeout: time.Duration(c.peer_timeout) * time.Millisecond,
 		Budget:      int64(c.budget), PeerBudget: int64(c.peer_budget), MaxPeers: int(c.max_peers),
