@@ -72,6 +72,9 @@ func (d *Domain) QueryCollective(coll CollectiveOp, op AtomicOp, t Datatype) (Co
 // In every collective, flags may have FlagCompletion. The buffers hold values of
 // type t, as [BytesOf] gives them, and may overlap. One that only the root uses is
 // ignored elsewhere. A root is a member's address in the vector.
+//
+// Any but a broadcast may need scratch space of twice its whole vector. If Linux would
+// not grant that, it fails with [ENOMEM], and the other members wait for this one.
 func (g *Group) Barrier(flags Flags, context uint64) error {
 	return g.post(&operands{coll: CollectiveBarrier}, flags, context)
 }
@@ -143,6 +146,32 @@ func (o *operands) resolve(name string) (elem *reduce.Type, op reduce.Op, err er
 	return elem, op, nil
 }
 
+// scratch returns twice the whole vector: once for a copy of an input that the result overlaps,
+// and once for partial results. In a tree, a member that is not the root holds others' blocks too.
+func (o *operands) scratch(members int) uint64 {
+	block, blocks := len(o.buf), 1
+	switch o.coll {
+	case CollectiveGather, CollectiveAllgather:
+		blocks = members
+	case CollectiveScatter:
+		block, blocks = len(o.result), members
+	}
+	return 2 * min(uint64(block), math.MaxInt64/2/uint64(blocks)) * uint64(blocks)
+}
+
+// checkScratch asks the system for a large amount first, since Go ends a process whose
+// allocation is refused.
+func checkScratch(name string, size uint64) error {
+	const large = 64 << 20
+	if size < large {
+		return nil
+	}
+	if err := tryAllocating(int(min(size, math.MaxInt))); err != nil {
+		return errorf(name, ENOMEM, "it may need %d bytes of scratch space: %w", size, err)
+	}
+	return nil
+}
+
 func (g *Group) post(o *operands, flags Flags, context uint64) error {
 	ep, about := g.ep, &collectives[o.coll]
 	name := about.name
@@ -161,6 +190,9 @@ func (g *Group) post(o *operands, flags Flags, context uint64) error {
 		return errorf(name, EINVAL, "the root, %#x, is not a member", uint64(o.root))
 	case len(o.buf)%elem.Size != 0 || len(o.result)%elem.Size != 0:
 		return errorf(name, EINVAL, "%d and %d bytes are not both whole numbers of %v", len(o.buf), len(o.result), o.datatype)
+	}
+	if err := checkScratch(name, o.scratch(len(g.ranks))); err != nil {
+		return err
 	}
 	call := collective.Call{Kind: about.kind, Root: root, Type: elem, Op: op, In: o.buf, Out: o.result}
 	return outcome(name, g.core.Submit(&call, name, core.Flags(flags)|ep.defaultFlags(core.Send), context))

@@ -46,6 +46,9 @@ func weftOpenAV(p unsafe.Pointer, attr *C.struct_fi_av_attr, out **C.struct_fid,
 	if attr.flags&C.FI_EVENT != 0 {
 		return status(refusal("av_open", ofi.ENOSYS, "inserts end at once, and raise no event"))
 	}
+	if wild(&attr.name) {
+		return status(refusal("av_open", ofi.EINVAL, "the name is at an address that no memory can have"))
+	}
 	d := self[*domain](p)
 	av, err := d.OpenAV(ofi.AVAttr{Type: ofi.AVType(attr._type), RxCtxBits: int(attr.rx_ctx_bits), Name: C.GoString(attr.name), Flags: ofi.Flags(attr.flags)})
 	if err != nil {

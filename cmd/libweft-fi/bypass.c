@@ -299,7 +299,8 @@ static ssize_t cq_readfrom(struct fid_cq *fid, void *entries, size_t count, fi_a
 	int done = PLAIN(desc) ? send_short(EP, form, buf, len, peer, tag, data, context) : NOTHING; \
 	return done == SENT ? 0 : done == NOTHING ? general : wake_peer(EP, 0); \
 }
-#define RECEIVE(general, form, tag, ignore) { return PLAIN(desc) && note_receive(EP, form, buf, len, peer, tag, ignore, context) ? 0 : general; }
+#define SOURCE(form) (!(form) && EP->directs_only_tagged ? FI_ADDR_UNSPEC : peer)
+#define RECEIVE(general, form, tag, ignore) { return PLAIN(desc) && note_receive(EP, form, buf, len, SOURCE(form), tag, ignore, context) ? 0 : general; }
 #define OUT struct fid_ep *ep, const void *buf, size_t len
 
 static ssize_t msg_recv(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t peer, void *context)

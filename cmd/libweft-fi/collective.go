@@ -86,7 +86,12 @@ func weftCollective(p unsafe.Pointer, form C.int, c *C.struct_fi_msg_collective,
 	}
 	g, t, op := m.group, ofi.Datatype(c.datatype), ofi.AtomicOp(c.op)
 	root, context := ofi.Addr(c.root_addr), contextAt(&c.context)
-	flags := (*endpoint)(p).flagsOf(ofi.FlagTransmit, form, given) & ofi.FlagCompletion
+	flags := (*endpoint)(p).flagsOf(ofi.FlagTransmit, form, given)
+	// An endpoint's usual FI_INJECT is about its other calls.
+	if unkept := (ofi.Flags(given) | flags&^ofi.FlagInject) & (ofi.FlagInject | ofi.FlagTrigger | ofi.FlagFence); unkept != 0 {
+		return C.ssize_t(status(refusal("collective", ofi.EBADFLAGS, "a collective does not take %v", unkept)))
+	}
+	flags &= ofi.FlagCompletion
 	var buf extent
 	if len(values) > 0 {
 		buf = values[0]

@@ -52,7 +52,9 @@ func weftOpenCQ(p unsafe.Pointer, attr *C.struct_fi_cq_attr, out **C.struct_fid,
 	if err := cq.setUp(op, inner, attr.wait_obj, pointerAt(&attr.wait_set)); err != nil {
 		return status(err)
 	}
-	attr.format = max(attr.format, C.FI_CQ_FORMAT_CONTEXT)
+	if attr.format == C.FI_CQ_FORMAT_UNSPEC { // otherwise the attributes may be constant
+		attr.format = C.FI_CQ_FORMAT_CONTEXT
+	}
 	give(out, publish(cq, C.FI_CLASS_CQ, context))
 	(*C.struct_object)(unsafe.Pointer(cq.fid)).entry_size = C.size_t(cq.entrySize)
 	cq.joinBypass(d, inner)

@@ -46,6 +46,7 @@ type domain struct {
 	*ofi.Domain
 	fabric *fabric
 	info   *ofi.Info
+	stated ofi.Caps    // see statedCaps
 	eq     *eventQueue // for the endpoints that are bound to none
 	work   sync.Map    // from the application's fi_deferred_work to its latest *ofi.Work
 
@@ -69,7 +70,10 @@ func weftOpenDomain(p unsafe.Pointer, c *C.struct_fi_info, out **C.struct_fid, c
 	if d.info, err = infoOf("domain", c); err != nil {
 		return status(err)
 	}
-	d.info.Caps = tolerant(d.info)
+	d.info.Caps, d.stated = tolerant(d.info), statedCaps(c)
+	if d.info.Domain.DataProgress == progressUnified {
+		d.info.Domain.DataProgress = ofi.ProgressManual
+	}
 	if d.Domain, err = d.fabric.OpenDomain(d.info); err == nil {
 		d.openBypass()
 		give(out, publish(d, C.FI_CLASS_DOMAIN, context))
@@ -119,6 +123,9 @@ func weftQueryAtomic(p unsafe.Pointer, datatype, op C.uint, flags C.uint64_t, at
 	d, ok := self[object](p).(*domain)
 	if !ok {
 		d = self[*endpoint](p).domain
+	}
+	if err := checkAtomicFlags("query_atomic", ofi.Flags(flags)); err != nil {
+		return status(err)
 	}
 	count, err := d.QueryAtomic(ofi.Datatype(datatype), ofi.AtomicOp(op), ofi.Flags(flags))
 	if err == nil && attr != nil {

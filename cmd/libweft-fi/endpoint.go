@@ -24,6 +24,7 @@ type endpoint struct {
 	*ofi.Endpoint
 	domain  *domain
 	info    *ofi.Info
+	stated  ofi.Caps // see statedCaps
 	request *request // that it was opened from
 	hasEQ   bool
 
@@ -37,9 +38,10 @@ type endpoint struct {
 // subjects leads from what an event names to its handle.
 var subjects sync.Map
 
-func (d *domain) publishEndpoint(inner *ofi.Endpoint, info *ofi.Info, class C.size_t, context C.uintptr_t) *endpoint {
-	e := &endpoint{Endpoint: inner, domain: d, info: info}
-	(*C.struct_object)(unsafe.Pointer(publish(e, class, context))).finds_devices = C.bool(d.findsDevices())
+func (d *domain) publishEndpoint(inner *ofi.Endpoint, info *ofi.Info, stated ofi.Caps, class C.size_t, context C.uintptr_t) *endpoint {
+	e := &endpoint{Endpoint: inner, domain: d, info: info, stated: stated}
+	c := (*C.struct_object)(unsafe.Pointer(publish(e, class, context)))
+	c.finds_devices, c.directs_only_tagged = C.bool(d.findsDevices()), C.bool(directsOnlyTagged(stated))
 	return e
 }
 
@@ -59,7 +61,7 @@ func weftOpenEndpoint(p unsafe.Pointer, c *C.struct_fi_info, out **C.struct_fid,
 	if err != nil {
 		return status(err)
 	}
-	e := d.publishEndpoint(inner, info, C.FI_CLASS_EP, context)
+	e := d.publishEndpoint(inner, info, statedCaps(c), C.FI_CLASS_EP, context)
 	e.request, _ = lookUp[*request](op, pointerAt(&c.handle))
 	if e.request != nil {
 		e.request.adopted.Store(true)
@@ -103,23 +105,39 @@ func (e *endpoint) bind(other object, flags ofi.Flags) error {
 		return e.BindSharedTx(o.SharedTx)
 	case *endpoint:
 		return e.BindSharedRx(o.Endpoint)
+	case *region: // it serves every endpoint of its domain already
+		return nil
 	}
 	return e.handle.bind(other, flags)
 }
 
-// inherit gives a connected endpoint its domain's event queue, if it has none.
+// inherit gives an endpoint that is about to raise events its domain's queue, if it has none.
 func (e *endpoint) inherit() {
-	if !e.hasEQ && e.domain.eq != nil && e.info.EP.Type == ofi.EPMsg {
-		_ = e.bind(e.domain.eq, 0) // enabling says that there is none
+	if e.original != nil {
+		e.original.inherit()
+	} else if !e.hasEQ && e.domain.eq != nil {
+		_ = e.bind(e.domain.eq, 0) // the call that needs one says that there is none
 	}
+}
+
+func (e *endpoint) enable() error {
+	if e.info.EP.Type == ofi.EPMsg {
+		e.inherit()
+	}
+	return e.Enable()
+}
+
+// enablesAfter reports whether a receive that failed is worth posting again. A program may leave
+// the enabling to fi_connect or fi_accept, and post its receives before them all the same.
+func (e *endpoint) enablesAfter(err error) bool {
+	return e.info.EP.Type == ofi.EPMsg && errors.Is(err, ofi.EOPBADSTATE) && e.enable() == nil
 }
 
 const directions = ofi.FlagTransmit | ofi.FlagRecv
 
 func (e *endpoint) control(command C.int, arg unsafe.Pointer) error {
 	if command == C.FI_ENABLE {
-		e.inherit()
-		return e.Enable()
+		return e.enable()
 	}
 	var flags ofi.Flags
 	switch command {
@@ -131,7 +149,7 @@ func (e *endpoint) control(command C.int, arg unsafe.Pointer) error {
 		return e.handle.control(command, arg)
 	}
 	direction := flags & directions
-	flags = relevant(direction, flags) | direction
+	flags = usual(direction, flags) | direction
 	switch {
 	case direction == 0 || direction == directions:
 		return refusal("control", ofi.EINVAL, "the flags must have either FI_TRANSMIT or FI_RECV")
@@ -140,8 +158,8 @@ func (e *endpoint) control(command C.int, arg unsafe.Pointer) error {
 	case command == C.FI_ALIAS && pointerAt(&(*C.struct_fi_alias)(arg).fid) == nil:
 		return refusal("alias", ofi.EINVAL, "the place for the alias is null")
 	case command == C.FI_ALIAS:
-		alias := e.domain.publishEndpoint(e.Endpoint, e.info, e.fid.fclass, C.uintptr_t(contextAt(&e.fid.context)))
-		alias.original, alias.hasEQ = e, true
+		alias := e.domain.publishEndpoint(e.Endpoint, e.info, e.stated, e.fid.fclass, C.uintptr_t(contextAt(&e.fid.context)))
+		alias.original = e
 		alias.setOwn(direction^directions, e.usualFlags(direction^directions))
 		alias.setOwn(direction, flags)
 		e.aliases.Add(1)
@@ -209,6 +227,9 @@ func weftGetOption(p unsafe.Pointer, level, name C.int, to unsafe.Pointer, size 
 		if param.Firewalled.Get() {
 			behind[0] = 1
 		}
+		if *size == 1 { // the header calls it a bool, and libfabric's tcp takes an int
+			return status(putSized("getopt", behind[:1], to, size))
+		}
 		return status(putSized("getopt", behind[:], to, size))
 	}
 	value, ok := int64(ofi.MaxConnData), name == C.FI_OPT_CM_DATA_SIZE
@@ -265,6 +286,7 @@ type scalable struct {
 	*ofi.ScalableEndpoint
 	domain *domain
 	info   *ofi.Info
+	stated ofi.Caps // see statedCaps
 }
 
 func (s *scalable) close() error { return s.Close() }
@@ -273,7 +295,7 @@ func (s *scalable) bind(other object, flags ofi.Flags) error {
 	switch o := other.(type) {
 	case *addressVector:
 		return s.BindAV(o.AV)
-	case *eventQueue: // it has no events
+	case *eventQueue, *region: // it has no events, and every region serves it already
 		return nil
 	}
 	return s.handle.bind(other, flags)
@@ -293,6 +315,7 @@ func weftOpenScalable(p unsafe.Pointer, c *C.struct_fi_info, out **C.struct_fid,
 	if s.info, err = infoOf("scalable_ep", c); err != nil {
 		return status(err)
 	}
+	s.stated = statedCaps(c)
 	s.domain.widen(s.info)
 	if s.ScalableEndpoint, err = s.domain.OpenScalableEndpoint(s.info); err == nil {
 		give(out, publish(s, C.FI_CLASS_SEP, context))
@@ -309,6 +332,9 @@ func weftOpenContext(p unsafe.Pointer, class C.size_t, index C.int, tx *C.struct
 	info := s.info.Clone()
 	toGo.tx(tx, &info.Tx)
 	toGo.rx(rx, &info.Rx)
+	// A zero asks for the default, which is the endpoint's.
+	info.Tx.MsgOrder, info.Rx.MsgOrder = cmp.Or(info.Tx.MsgOrder, s.info.Tx.MsgOrder), cmp.Or(info.Rx.MsgOrder, s.info.Rx.MsgOrder)
+	info.Tx.Size, info.Rx.Size = cmp.Or(info.Tx.Size, s.info.Tx.Size), cmp.Or(info.Rx.Size, s.info.Rx.Size)
 	var inner *ofi.Endpoint
 	var err error
 	if class == C.FI_CLASS_TX_CTX {
@@ -317,20 +343,20 @@ func weftOpenContext(p unsafe.Pointer, class C.size_t, index C.int, tx *C.struct
 		inner, err = s.RxContext(int(index), &info.Rx)
 	}
 	if err == nil {
-		reportLimits(tx, rx, s.info)
-		give(out, s.domain.publishEndpoint(inner, info, class, context).fid)
+		reportLimits(tx, rx, info, s.info)
+		give(out, s.domain.publishEndpoint(inner, info, s.stated, class, context).fid)
 	}
 	return status(err)
 }
 
-// reportLimits fills in the limits that a context's attributes left to the provider.
-func reportLimits(tx *C.struct_fi_tx_attr, rx *C.struct_fi_rx_attr, i *ofi.Info) {
+// reportLimits fills in what a context's attributes left to the provider. i is its endpoint's.
+func reportLimits(tx *C.struct_fi_tx_attr, rx *C.struct_fi_rx_attr, own, i *ofi.Info) {
 	if tx != nil {
-		tx.size = cmp.Or(tx.size, C.size_t(i.Tx.Size))
+		tx.size, tx.msg_order = C.size_t(own.Tx.Size), C.uint64_t(own.Tx.MsgOrder)
 		tx.inject_size, tx.iov_limit, tx.rma_iov_limit = C.size_t(i.Tx.InjectSize), C.size_t(i.Tx.IOVLimit), C.size_t(i.Tx.RMAIOVLimit)
 	}
 	if rx != nil {
-		rx.size, rx.iov_limit = cmp.Or(rx.size, C.size_t(i.Rx.Size)), C.size_t(i.Rx.IOVLimit)
+		rx.size, rx.msg_order, rx.iov_limit = C.size_t(own.Rx.Size), C.uint64_t(own.Rx.MsgOrder), C.size_t(i.Rx.IOVLimit)
 	}
 }
 
@@ -368,7 +394,11 @@ func weftOpenSharedRx(p unsafe.Pointer, c *C.struct_fi_rx_attr, out **C.struct_f
 	toGo.rx(c, &info.Rx)
 	inner, err := d.OpenSharedRx(&info.Rx)
 	if err == nil {
-		e := d.publishEndpoint(inner, info, C.FI_CLASS_SRX_CTX, context)
+		stated := d.stated
+		if c != nil {
+			stated |= ofi.Caps(c.caps)
+		}
+		e := d.publishEndpoint(inner, info, stated, C.FI_CLASS_SRX_CTX, context)
 		e.hasEQ = true
 		give(out, e.fid)
 	}

@@ -55,6 +55,10 @@ func lend(buffer *unsafe.Pointer) unsafe.Pointer {
 func (f *failures) putData(data []byte, at *unsafe.Pointer, size *C.size_t) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.lends && len(data) == 0 { // so old a structure ends before the size
+		setPointer(at, 0)
+		return
+	}
 	if f.lends || *size == 0 || contextAt(at) == 0 {
 		setPointer(at, 0)
 		*size = maxErrData

@@ -32,6 +32,7 @@ func weftJoin(p, addr unsafe.Pointer, flags C.uint64_t, out **C.struct_fid, cont
 	e, m := self[*endpoint](p), new(membership)
 	publish(m, C.FI_CLASS_MC, context)
 	subjects.Store(m.number(), &m.handle)
+	e.inherit()
 	group, err := m.join(e, addr, ofi.Flags(flags))
 	if err != nil {
 		subjects.Delete(m.number())

@@ -22,6 +22,7 @@ import (
 
 // What libfabric's installed headers lack, in one version or all.
 const (
+	progressUnified  = 3          // FI_PROGRESS_CONTROL_UNIFIED
 	formatSockaddrIP = 17         // FI_SOCKADDR_IP
 	version15        = 1<<16 | 5  // which changed mr_mode and err_data
 	version110       = 1<<16 | 10 // which added device memory
@@ -52,7 +53,7 @@ var paths = sync.OnceValues(func() (string, error) {
 
 //export weftGetInfo
 func weftGetInfo(version C.uint32_t, node, service *C.char, flags C.uint64_t, hints *C.struct_fi_info, out **C.struct_fi_info) C.int {
-	asked, err := infoOf("getinfo", withoutIgnored(hints, node != nil || service != nil, flags&C.FI_SOURCE != 0))
+	asked, err := infoOf("getinfo", hints)
 	if err != nil {
 		return status(refusal("getinfo", ofi.ENODATA, "%w", err))
 	}
@@ -94,12 +95,16 @@ func weftGetInfo(version C.uint32_t, node, service *C.char, flags C.uint64_t, hi
 		if hints != nil {
 			c.caps |= hints.caps & narrowCaps
 			c.rx_attr.caps |= hints.caps & narrowCaps
-			c.handle = hints.handle
+			if directsOnlyTagged(statedCaps(hints)) {
+				c.caps &^= C.FI_DIRECTED_RECV
+				c.rx_attr.caps &^= C.FI_DIRECTED_RECV
+			}
+			c.handle = pointerAt(&hints.handle)
 			if hints.domain_attr != nil {
-				c.domain_attr.domain = hints.domain_attr.domain
+				c.domain_attr.domain = pointerAt(&hints.domain_attr.domain)
 			}
 			if hints.fabric_attr != nil {
-				c.fabric_attr.fabric = hints.fabric_attr.fabric
+				c.fabric_attr.fabric = pointerAt(&hints.fabric_attr.fabric)
 			}
 		}
 		give(out, c)
@@ -108,23 +113,34 @@ func weftGetInfo(version C.uint32_t, node, service *C.char, flags C.uint64_t, hi
 	return 0
 }
 
-// withoutIgnored returns hints without the address that a node or a service takes the place of.
-func withoutIgnored(hints *C.struct_fi_info, named, source bool) *C.struct_fi_info {
-	if hints == nil || !named {
-		return hints
-	}
-	own := *hints
-	if source {
-		own.src_addr = nil
-	} else {
-		own.dest_addr = nil
-	}
-	return &own
-}
-
 func onLoopback(i *ofi.Info) bool {
 	at, _ := netip.ParseAddrPort(i.SrcAddr)
 	return at.Addr().IsLoopback()
+}
+
+// wildField names a pointer of an fi_info that cannot be followed, or returns "".
+func wildField(c *C.struct_fi_info) string {
+	switch {
+	case wild(&c.tx_attr) || wild(&c.rx_attr) || wild(&c.ep_attr) || wild(&c.domain_attr) || wild(&c.fabric_attr):
+		return "a structure of attributes"
+	case wildBytes(&c.src_addr):
+		return "src_addr"
+	case wildBytes(&c.dest_addr):
+		return "dest_addr"
+	case c.domain_attr != nil && wild(&c.domain_attr.name):
+		return "the domain's name"
+	case c.fabric_attr != nil && wild(&c.fabric_attr.name):
+		return "the fabric's name"
+	}
+	return ""
+}
+
+// statedCaps returns the capabilities of an fi_info that infoOf has passed, with the narrow ones as they are.
+func statedCaps(c *C.struct_fi_info) ofi.Caps {
+	if c.rx_attr == nil {
+		return ofi.Caps(c.caps)
+	}
+	return ofi.Caps(c.caps | c.rx_attr.caps)
 }
 
 // infoOf reads an fi_info, any part of which may be missing.
@@ -133,6 +149,9 @@ func infoOf(op string, c *C.struct_fi_info) (i *ofi.Info, err error) {
 	i = new(ofi.Info)
 	if i.Fabric.ProvName, err = paths(); err != nil || c == nil {
 		return i, err
+	}
+	if field := wildField(c); field != "" {
+		return i, refusal(op, ofi.EINVAL, "in the fi_info, %s is at an address that no memory can have", field)
 	}
 	if r, err := lookUp[*request](op, pointerAt(&c.handle)); err == nil {
 		i = r.info.Clone()
@@ -266,7 +285,7 @@ func (d direction) tx(c *C.struct_fi_tx_attr, g *ofi.TxAttr) {
 	tie(d, &c.iov_limit, &g.IOVLimit)
 	tie(d, &c.rma_iov_limit, &g.RMAIOVLimit)
 	tie(d, &c.tclass, &g.TClass)
-	g.Caps, g.OpFlags = g.Caps&^narrowCaps, relevant(ofi.FlagTransmit, g.OpFlags)
+	g.Caps, g.OpFlags = g.Caps&^narrowCaps, usual(ofi.FlagTransmit, g.OpFlags)
 }
 
 func (d direction) rx(c *C.struct_fi_rx_attr, g *ofi.RxAttr) {
@@ -281,7 +300,7 @@ func (d direction) rx(c *C.struct_fi_rx_attr, g *ofi.RxAttr) {
 	tie(d, &c.total_buffered_recv, &g.TotalBufferedRecv)
 	tie(d, &c.size, &g.Size)
 	tie(d, &c.iov_limit, &g.IOVLimit)
-	g.Caps, g.OpFlags = broaden(g.Caps), relevant(ofi.FlagRecv, g.OpFlags)
+	g.Caps, g.OpFlags = broaden(g.Caps), usual(ofi.FlagRecv, g.OpFlags)
 }
 
 func (d direction) endpoint(c *C.struct_fi_ep_attr, g *ofi.EPAttr) {

@@ -58,6 +58,14 @@ func pointerAt[P ~*T, T any](field *P) *T {
 	return *field
 }
 
+// wild reports whether such a field is neither null nor a pointer that can lead anywhere.
+func wild[P ~*T, T any](field *P) bool {
+	return *(*uintptr)(unsafe.Pointer(field)) != 0 && pointerAt(field) == nil
+}
+
+// wildBytes is wild for a void pointer.
+func wildBytes(field *unsafe.Pointer) bool { return wild((**byte)(unsafe.Pointer(field))) }
+
 // longList is far above ofi's limit, and keeps a wild count from being allocated.
 const longList = 1 << 16
 

@@ -12,3 +12,9 @@ func TestNoMisuseOrVastSizeIsFatal(t *testing.T) {
 	output(t, command(t, "gcc", "-o", program, "testdata/misuse.c", "-lfabric"))
 	onBothPaths(t, program)
 }
+
+func TestTheManualsRarerRulesHold(t *testing.T) {
+	program := filepath.Join(t.TempDir(), "manual")
+	output(t, command(t, "gcc", "-o", program, "testdata/manual.c", "-lfabric"))
+	onBothPaths(t, program)
+}

@@ -43,6 +43,7 @@ struct object {
 	void *self;     // pinned while the object is open
 	bool own_flags; // it is an endpoint whose usual flags are not those of package ofi
 	bool finds_devices; // it is an endpoint to which a buffer with no descriptor may be a device's
+	bool directs_only_tagged; // it is an endpoint whose untagged receives alone ignore their source
 
 	// For an endpoint or a completion queue that bypass.c may serve.
 	struct bypass_state *bypass; // pinned while the domain is open

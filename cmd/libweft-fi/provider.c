@@ -15,10 +15,17 @@ static int getinfo(uint32_t version, const char *node, const char *service, uint
 {
 	if (flags & CORE_ONLY || !weft_is_chosen(hints) || !weft_alias_fits(hints))
 		return -FI_ENODATA;
-	return GO(weftGetInfo(version, (char *)node, (char *)service, flags, (struct fi_info *)hints, info));
+
+	// A node or a service takes the place of one address of the hints, which may then be anything.
+	struct fi_info own = hints ? *hints : (struct fi_info){0};
+	if (node || service)
+		*(flags & FI_SOURCE ? &own.src_addr : &own.dest_addr) = NULL;
+	return GO(IF((!node || USABLE(node)) && (!service || USABLE(service)),
+		     weftGetInfo(version, (char *)node, (char *)service, flags, hints ? &own : NULL, info)));
 }
 
-ENTRY(int, fabric, weftFabric(attr, (struct fid **)out, (uintptr_t)context), struct fi_fabric_attr *attr, struct fid_fabric **out, void *context)
+ENTRY(int, fabric, IF(USABLE(out) && (!attr->name || USABLE(attr->name)), weftFabric(attr, (struct fid **)out, (uintptr_t)context)),
+      struct fi_fabric_attr *attr, struct fid_fabric **out, void *context)
 
 #pragma weak fi_param_define
 #pragma weak fi_version

@@ -6,6 +6,7 @@ package main
 import "C"
 
 import (
+	"bytes"
 	"encoding/binary"
 	"unsafe"
 
@@ -46,7 +47,7 @@ func weftRegister(p unsafe.Pointer, iov C.uintptr_t, c *C.struct_fi_mr_attr, fla
 		return status(refusal(op, ofi.EBADFLAGS, "the flags %#x are not supported", other))
 	case c.offset != 0:
 		return status(refusal(op, ofi.EINVAL, "the offset is reserved, and must be 0"))
-	case !d.fabric.old() && c.auth_key_size != 0:
+	case !d.fabric.old() && c.auth_key_size != 0 && !d.hasKey(c):
 		return status(refusal(op, ofi.EINVAL, "a region has the key of its domain, and none of its own"))
 	}
 	r, attr := &region{domain: d}, ofi.MRAttr{Access: ofi.Flags(c.access) & remoteAccess, Key: uint64(c.requested_key)}
@@ -76,6 +77,12 @@ func weftRegister(p unsafe.Pointer, iov C.uintptr_t, c *C.struct_fi_mr_attr, fla
 	}
 	give(out, r.fid)
 	return 0
+}
+
+// hasKey reports whether a region's auth_key is the domain's.
+func (d *domain) hasKey(c *C.struct_fi_mr_attr) bool {
+	key := pointerAt(&c.auth_key)
+	return key != nil && bytes.Equal(bytesAt(unsafe.Pointer(key), c.auth_key_size), d.info.Domain.AuthKey)
 }
 
 // extentsOf reads a region's list. A dma-buf is found by its address, and Weft exports its own

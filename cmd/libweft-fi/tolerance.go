@@ -29,6 +29,11 @@ func broaden(caps ofi.Caps) ofi.Caps {
 	return caps &^ narrowCaps
 }
 
+// directsOnlyTagged reports whether an untagged receive ignores its source, where a tagged one does not.
+func directsOnlyTagged(stated ofi.Caps) bool {
+	return stated&(capTaggedDirectedRecv|ofi.CapDirectedRecv) == capTaggedDirectedRecv
+}
+
 // tolerant returns an entry's capabilities with those that cost nothing, and give peers no right.
 func tolerant(i *ofi.Info) ofi.Caps {
 	if i.Fabric.ProvName == "udp" {
@@ -52,7 +57,23 @@ const (
 // relevant drops the flags that mean nothing in a direction.
 func relevant(direction, flags ofi.Flags) ofi.Flags {
 	if direction == ofi.FlagRecv {
+		if peekAndDiscard := ofi.FlagPeek | ofi.FlagDiscard; flags&peekAndDiscard == peekAndDiscard { // nothing is left to claim
+			flags &^= ofi.FlagClaim
+		}
 		return flags &^ (kindFlags | transmitFlags)
 	}
 	return flags &^ (kindFlags | ofi.FlagMultiRecv)
+}
+
+// usual is relevant for the flags of the calls that take none. A group's address says that it is one.
+func usual(direction, flags ofi.Flags) ofi.Flags {
+	return relevant(direction, flags) &^ ofi.FlagMulticast
+}
+
+// checkAtomicFlags refuses FI_TAGGED, which relevant would drop. On an atomic it makes the key a tag.
+func checkAtomicFlags(op string, flags ofi.Flags) error {
+	if flags&ofi.FlagTagged != 0 {
+		return refusal(op, ofi.EOPNOTSUPP, "an atomic acts on a region, and not on a tagged receive's buffer (FI_TAGGED)")
+	}
+	return nil
 }

@@ -57,13 +57,39 @@ func weftRecv(p unsafe.Pointer, form C.int, address, size, src, tag, ignore, con
 		return C.ssize_t(status(err))
 	}
 	e := (*endpoint)(p)
-	if form&C.WEFT_TAGGED != 0 {
-		err = e.TRecv(buf, ofi.Addr(src), uint64(tag), uint64(ignore), uint64(context))
-	} else {
-		err = e.Recv(buf, ofi.Addr(src), uint64(context))
+	err = e.recv(form, buf, ofi.Addr(src), uint64(tag), uint64(ignore), uint64(context))
+	if err != nil && e.enablesAfter(err) {
+		err = e.recv(form, buf, ofi.Addr(src), uint64(tag), uint64(ignore), uint64(context))
 	}
 	e.bypass.Offer(e.context)
 	return C.ssize_t(status(err))
+}
+
+func (e *endpoint) recv(form C.int, buf []byte, src ofi.Addr, tag, ignore, context uint64) error {
+	switch {
+	case form&C.WEFT_TAGGED == 0:
+		return e.Recv(buf, e.untaggedSource(src), context)
+	case e.OpFlags(ofi.FlagRecv)&ofi.FlagMultiRecv == 0:
+		return e.TRecv(buf, src, tag, ignore, context)
+	}
+	m := ofi.Msg{IOV: [][]byte{buf}, Addr: src, Tag: tag, Ignore: ignore, Context: context}
+	return e.TRecvMsg(&m, e.flagsOf(ofi.FlagRecv, form|C.WEFT_USUAL, 0))
+}
+
+func (e *endpoint) recvMsg(tagged bool, m *ofi.Msg, flags ofi.Flags) error {
+	if tagged {
+		return e.TRecvMsg(m, flags)
+	}
+	m.Addr = e.untaggedSource(m.Addr)
+	return e.RecvMsg(m, flags)
+}
+
+// untaggedSource returns the sender to accept. A program that expects it to be ignored often gives 0.
+func (e *endpoint) untaggedSource(given ofi.Addr) ofi.Addr {
+	if directsOnlyTagged(e.stated) {
+		return ofi.AddrUnspec
+	}
+	return given
 }
 
 // room holds the short lists of one call, so that it leaves no garbage.
@@ -79,6 +105,9 @@ func (e *endpoint) flagsOf(direction ofi.Flags, form C.int, given C.uint64_t) of
 	flags := relevant(direction, ofi.Flags(given))
 	if form&(C.WEFT_USUAL|C.WEFT_INJECT) == C.WEFT_USUAL {
 		flags |= e.usualFlags(direction)
+		if form&C.WEFT_TAGGED != 0 && e.stated&capTaggedMultiRecv == 0 { // the flag is then for untagged receives alone
+			flags &^= ofi.FlagMultiRecv
+		}
 	}
 	if form&C.WEFT_DATA != 0 {
 		flags |= ofi.FlagRemoteCQData
@@ -119,10 +148,11 @@ func weftMessage(p unsafe.Pointer, form C.int, direction C.uint64_t, c *C.struct
 		err = e.TSendMsg(&m, flags)
 	case direction == C.FI_SEND:
 		err = e.SendMsg(&m, flags)
-	case tagged:
-		err = e.TRecvMsg(&m, flags)
 	default:
-		err = e.RecvMsg(&m, flags)
+		err = e.recvMsg(tagged, &m, flags)
+		if err != nil && e.enablesAfter(err) {
+			err = e.recvMsg(tagged, &m, flags)
+		}
 	}
 	return C.ssize_t(status(err))
 }
@@ -166,8 +196,11 @@ func weftAccess(p unsafe.Pointer, form C.int, kind C.uint64_t, c *C.struct_fi_ms
 	return C.ssize_t(status(err))
 }
 
-func (d *domain) atomicOf(c *C.struct_fi_msg_atomic, fetch *C.struct_fi_msg_fetch, compare *C.struct_fi_msg_compare, r *room) (m ofi.AtomicMsg, err error) {
+func (d *domain) atomicOf(c *C.struct_fi_msg_atomic, fetch *C.struct_fi_msg_fetch, compare *C.struct_fi_msg_compare, given ofi.Flags, r *room) (m ofi.AtomicMsg, err error) {
 	const op = "atomic"
+	if err := checkAtomicFlags(op, given); err != nil {
+		return m, err
+	}
 	m = ofi.AtomicMsg{
 		Op: ofi.AtomicOp(c.op), Datatype: ofi.Datatype(c.datatype), Addr: ofi.Addr(c.addr), Data: uint64(c.data), Context: contextAt(&c.context),
 	}
@@ -196,7 +229,7 @@ func weftAtomic(p unsafe.Pointer, form C.int, c *C.struct_fi_msg_atomic, fetch *
 	defer rooms.Put(r)
 	e := (*endpoint)(p)
 	flags := e.flagsOf(ofi.FlagTransmit, form, given)
-	m, err := e.domain.atomicOf(c, fetch, compare, r)
+	m, err := e.domain.atomicOf(c, fetch, compare, ofi.Flags(given), r)
 	if err == nil {
 		m.Trigger, err = triggerOf(flags, &c.context)
 	}

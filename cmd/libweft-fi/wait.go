@@ -95,8 +95,9 @@ func (w *waiter) control(command C.int, arg unsafe.Pointer) error {
 
 //export weftTryWait
 func weftTryWait(fids **C.struct_fid, count C.int) C.int {
-	for _, fid := range unsafe.Slice(fids, max(count, 0)) {
-		o, err := lookUp[hasWaiter]("trywait", fid)
+	list := unsafe.Slice(fids, max(count, 0))
+	for i := range list {
+		o, err := lookUp[hasWaiter]("trywait", pointerAt(&list[i]))
 		if err != nil {
 			return status(err)
 		}

@@ -13,8 +13,9 @@ import (
 )
 
 // counterOf returns nil for null.
-func counterOf(op string, fid *C.struct_fid_cntr) (*ofi.Counter, error) {
-	if fid == nil {
+func counterOf(op string, field **C.struct_fid_cntr) (*ofi.Counter, error) {
+	fid := pointerAt(field)
+	if fid == nil && !wild(field) {
 		return nil, nil
 	}
 	c, err := lookUp[*counter](op, fid)
@@ -35,7 +36,7 @@ func triggerOf(flags ofi.Flags, context *unsafe.Pointer) (t ofi.Trigger, err err
 	}
 	when := (*C.struct_fi_trigger_threshold)(unsafe.Pointer(&c.trigger))
 	t.Threshold = uint64(when.threshold)
-	t.Counter, err = counterOf("trigger", when.cntr)
+	t.Counter, err = counterOf("trigger", &when.cntr)
 	return t, err
 }
 
@@ -47,8 +48,8 @@ func (d *domain) queueWork(c *C.struct_fi_deferred_work) error {
 	}
 	w := &ofi.Work{Op: ofi.WorkOp(c.op_type), Trigger: ofi.Trigger{Threshold: uint64(c.threshold)}}
 	var errs [3]error
-	w.Trigger.Counter, errs[0] = counterOf(op, c.triggering_cntr)
-	w.Completion, errs[1] = counterOf(op, c.completion_cntr)
+	w.Trigger.Counter, errs[0] = counterOf(op, &c.triggering_cntr)
+	w.Completion, errs[1] = counterOf(op, &c.completion_cntr)
 	errs[2] = d.describe(w, unsafe.Pointer(operation))
 	if err := cmp.Or(errs[:]...); err != nil {
 		return err
@@ -67,7 +68,7 @@ func (d *domain) describe(w *ofi.Work, p unsafe.Pointer) (err error) {
 	switch w.Op {
 	case ofi.WorkRecv, ofi.WorkSend:
 		c := (*C.struct_fi_op_msg)(p)
-		tagged := C.struct_fi_msg_tagged{msg_iov: c.msg.msg_iov, desc: c.msg.desc, iov_count: c.msg.iov_count, addr: c.msg.addr, data: c.msg.data}
+		tagged := C.struct_fi_msg_tagged{msg_iov: pointerAt(&c.msg.msg_iov), desc: pointerAt(&c.msg.desc), iov_count: c.msg.iov_count, addr: c.msg.addr, data: c.msg.data}
 		flags = c.flags
 		w.Msg, err = d.messageOf(&tagged, ofi.Flags(flags), r)
 	case ofi.WorkTRecv, ofi.WorkTSend:
@@ -81,19 +82,19 @@ func (d *domain) describe(w *ofi.Work, p unsafe.Pointer) (err error) {
 	case ofi.WorkAtomic:
 		c := (*C.struct_fi_op_atomic)(p)
 		flags = c.flags
-		w.Atomic, err = d.atomicOf(&c.msg, nil, nil, r)
+		w.Atomic, err = d.atomicOf(&c.msg, nil, nil, ofi.Flags(flags), r)
 	case ofi.WorkFetchAtomic:
 		c := (*C.struct_fi_op_fetch_atomic)(p)
 		flags = c.flags
-		w.Atomic, err = d.atomicOf(&c.msg, &c.fetch, nil, r)
+		w.Atomic, err = d.atomicOf(&c.msg, &c.fetch, nil, ofi.Flags(flags), r)
 	case ofi.WorkCompareAtomic:
 		c := (*C.struct_fi_op_compare_atomic)(p)
 		flags = c.flags
-		w.Atomic, err = d.atomicOf(&c.msg, &c.fetch, &c.compare, r)
+		w.Atomic, err = d.atomicOf(&c.msg, &c.fetch, &c.compare, ofi.Flags(flags), r)
 	case ofi.WorkCounterSet, ofi.WorkCounterAdd:
 		c := (*C.struct_fi_op_cntr)(p)
 		w.Value = uint64(c.value)
-		w.Counter, err = counterOf(op, c.cntr)
+		w.Counter, err = counterOf(op, &c.cntr)
 		return err
 	default:
 		return nil // QueueWork refuses it
@@ -105,6 +106,9 @@ func (d *domain) describe(w *ofi.Work, p unsafe.Pointer) (err error) {
 	}
 	if missing == nil {
 		w.Endpoint, w.Flags = e.Endpoint, relevant(direction, ofi.Flags(flags))
+		if w.Op == ofi.WorkRecv {
+			w.Msg.Addr = e.untaggedSource(w.Msg.Addr)
+		}
 	}
 	return cmp.Or(err, missing)
 }
@@ -115,7 +119,7 @@ func (d *domain) flushWork(c *C.struct_fi_deferred_work) error {
 		d.work.Clear()
 		return nil
 	}
-	on, err := counterOf("flush_work", c.triggering_cntr)
+	on, err := counterOf("flush_work", &c.triggering_cntr)
 	if err == nil {
 		d.FlushWork(on)
 	}

@@ -1,5 +1,7 @@
 // Calls that make no sense for their object, and sizes that no host has. Each may fail, but the
 // process must live, and the endpoints must work afterwards.
+#include <sys/resource.h>
+
 #include "rig.h"
 
 #define REMOTE (FI_REMOTE_READ | FI_REMOTE_WRITE)
@@ -140,10 +142,12 @@ static void a_vast_buffer_is_never_copied_whole(void)
 	exchange();
 }
 
-static void a_collective_needs_the_buffers_that_it_uses(void)
+static struct fid_mc *joined[2];
+
+// join_pair returns the group's address at a.
+static fi_addr_t join_pair(void)
 {
 	char room[64];
-	struct fid_mc *joined[2];
 	struct fid_av_set *everyone;
 	open_pair(FI_EP_RDM, FI_TAGGED | FI_COLLECTIVE);
 	OK(fi_av_set(av, &(struct fi_av_set_attr){.end_addr = 1, .stride = 1}, &everyone, NULL));
@@ -151,7 +155,38 @@ static void a_collective_needs_the_buffers_that_it_uses(void)
 	OK(fi_join_collective(b.ep, FI_ADDR_NOTAVAIL, everyone, 0, &joined[1], NULL));
 	for (int i = 0; i < 2; i++)
 		IS(fi_eq_sread(eq, &(uint32_t){0}, room, sizeof room, PATIENCE, 0) > 0, 1);
-	fi_addr_t group = fi_mc_addr(joined[0]);
+	CLOSE(everyone);
+	return fi_mc_addr(joined[0]);
+}
+
+static void a_collective_that_cannot_have_its_scratch_space_fails(void)
+{
+	const size_t size = (size_t)1 << 38;
+	char *vast = reserve(2 * size);
+	fi_addr_t group = join_pair();
+	OK(setrlimit(RLIMIT_AS, &(struct rlimit){2 * size + size / 2, 2 * size + size / 2})); // whatever the host would overcommit
+	IS(fi_allreduce(a.ep, vast, size, NULL, vast + 8, NULL, group, FI_UINT8, FI_SUM, 0, NULL), -FI_ENOMEM);
+	IS(fi_alltoall(a.ep, vast, size, NULL, vast, NULL, group, FI_UINT8, 0, NULL), -FI_ENOMEM);
+	IS(fi_reduce(a.ep, vast, size, NULL, NULL, NULL, group, b.addr, FI_UINT8, FI_SUM, 0, NULL), -FI_ENOMEM);
+	IS(fi_scatter(a.ep, NULL, size, NULL, vast, NULL, group, b.addr, FI_UINT8, 0, NULL), -FI_ENOMEM);
+
+	const size_t large = 32 << 20; // which is checked too
+	vast[large - 1] = 2, vast[2 * large - 1] = 3;
+	OK(fi_allreduce(a.ep, vast, large, NULL, vast, NULL, group, FI_UINT8, FI_SUM, 0, CONTEXT(1)));
+	OK(fi_allreduce(b.ep, vast + large, large, NULL, vast + large, NULL, fi_mc_addr(joined[1]), FI_UINT8, FI_SUM, 0, CONTEXT(2)));
+	DONE(a, 1);
+	DONE(b, 2);
+	IS(vast[large - 1], 5);
+	CLOSE(joined[0]);
+	CLOSE(joined[1]);
+}
+
+static void a_collective_needs_the_buffers_that_it_uses(void)
+{
+	char room[64];
+	fi_addr_t group = join_pair();
+	for (const uint64_t *flag = (uint64_t[]){FI_INJECT, FI_TRIGGER, FI_FENCE, 0}; *flag; flag++)
+		IS(fi_broadcast(a.ep, room, 8, NULL, group, a.addr, FI_UINT8, *flag, NULL), -FI_EBADFLAGS);
 	IS(fi_broadcast(a.ep, NULL, 8, NULL, group, a.addr, FI_UINT8, 0, NULL), -FI_EINVAL);
 	IS(fi_allreduce(a.ep, NULL, 8, NULL, NULL, NULL, group, FI_UINT8, FI_SUM, 0, NULL), -FI_EINVAL);
 	IS(fi_allreduce(a.ep, NULL, 8, NULL, room, NULL, group, FI_UINT8, FI_SUM, 0, NULL), -FI_EINVAL);
@@ -160,7 +195,6 @@ static void a_collective_needs_the_buffers_that_it_uses(void)
 	IS(fi_scatter(a.ep, room, 8, NULL, NULL, NULL, group, b.addr, FI_UINT8, 0, NULL), -FI_EINVAL);
 	CLOSE(joined[0]);
 	CLOSE(joined[1]);
-	CLOSE(everyone);
 }
 
 // What follows the last mapped page must not come from any other memory.
@@ -246,8 +280,41 @@ static void a_pointer_inside_a_structure_may_be_wild(void)
 		OK(fi_cq_open(domain, &(struct fi_cq_attr){.wait_obj = FI_WAIT_POLLFD, .wait_set = *p}, &cq, NULL));
 		IS(fi_control(&cq->fid, FI_GETWAIT, &(struct fi_wait_pollfd){.nfds = 1, .fd = *p}), -FI_ETOOSMALL);
 		CLOSE(cq);
+		IS(fi_trywait(fabric, (struct fid **)p, 1), -FI_EINVAL);
+		IS(fi_av_open(domain, &(struct fi_av_attr){.name = *p}, (void *)room, NULL), -FI_EINVAL);
+		IS(fi_fabric(info->fabric_attr, *p, NULL), -FI_EINVAL);
+		struct fi_deferred_work work = {.triggering_cntr = a.counter, .completion_cntr = *p, .op.msg = &(struct fi_op_msg){a.ep, {.desc = *p}}};
+		IS(fi_control(&domain->fid, FI_QUEUE_WORK, &work), -FI_EINVAL);
+		IS(fi_control(&domain->fid, FI_FLUSH_WORK, &(struct fi_deferred_work){.triggering_cntr = *p}), -FI_EINVAL);
 	}
 	CLOSE(mr);
+}
+
+static void a_pointer_inside_an_fi_info_may_be_wild(void)
+{
+	struct fid_ep *ep;
+	struct fi_info *found;
+	open_pair(FI_EP_RDM, FI_TAGGED);
+	void **fields[] = {
+		&info->src_addr, &info->dest_addr, (void **)&info->domain_attr->name, (void **)&info->fabric_attr->name, (void **)&info->tx_attr,
+		(void **)&info->rx_attr, (void **)&info->ep_attr, (void **)&info->domain_attr, (void **)&info->fabric_attr,
+	};
+	for (void **p = (void *[]){(void *)1, (void *)-1, NULL}; *p; p++) {
+		for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) {
+			void *kept = *fields[i];
+			*fields[i] = *p;
+			IS(fi_endpoint(domain, info, &ep, NULL), -FI_EINVAL);
+			IS(fi_scalable_ep(domain, info, &ep, NULL), -FI_EINVAL);
+			IS(fi_passive_ep(fabric, info, (void *)&ep, NULL), -FI_EINVAL);
+			*fields[i] = kept;
+		}
+		hints->handle = *p; // libfabric's layers follow the other pointers of hints themselves
+		OK(fi_getinfo(FI_VERSION(1, 17), "127.0.0.1", NULL, FI_SOURCE, hints, &found));
+		IS(found->handle, NULL);
+		fi_freeinfo(found);
+		hints->handle = NULL;
+	}
+	exchange();
 }
 
 static void deferred_work_ignores_the_flags_that_a_call_does(void)
@@ -270,7 +337,8 @@ int main(int argc, char **argv)
 		CASE(any_call_may_be_made_on_any_kind_of_endpoint), CASE(sizes_of_queues_allocate_nothing), CASE(a_vast_buffer_is_never_copied_whole),
 		CASE(a_collective_needs_the_buffers_that_it_uses), CASE(an_access_that_runs_into_a_hole_fails_alone),
 		CASE(a_late_counter_counts_messages_on_a_busy_endpoint), CASE(a_pointer_inside_a_structure_may_be_wild),
-		CASE(deferred_work_ignores_the_flags_that_a_call_does),
+		CASE(deferred_work_ignores_the_flags_that_a_call_does), CASE(a_pointer_inside_an_fi_info_may_be_wild),
+		CASE(a_collective_that_cannot_have_its_scratch_space_fails),
 	};
 	return run(cases, sizeof cases / sizeof *cases, argc, argv);
 }
