@@ -12,7 +12,7 @@
 
 #include "weft.h"
 
-// ---- module.c ----
+// ---- call.c ----
 
 // Raises the exception of weft_last_error(), unless a signal's handler has raised. status may be NULL.
 PyObject *raise_failure(const struct weft_status *status);
