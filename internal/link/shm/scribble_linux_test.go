@@ -1,6 +1,7 @@
 package shm
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"math/rand/v2"
@@ -114,7 +115,7 @@ func TestClaimingLinesChangesNoUnreadByte(t *testing.T) {
 			_, err := ends[me].Poll(&got, false)
 			check(t, err)
 		}
-		if !slices.EqualFunc(got.frames, unread[me][:len(got.frames)], slices.Equal) {
+		if !slices.EqualFunc(got.frames, unread[me][:len(got.frames)], bytes.Equal) {
 			t.Fatal("a frame arrived changed")
 		}
 		unread[me] = unread[me][len(got.frames):]
@@ -149,7 +150,7 @@ func TestSlotNumbersAndDataOffsetsWrap(t *testing.T) {
 		_, err := b.Poll(&got, false)
 		check(t, err)
 	}
-	if !slices.Equal(got.landed, message) || got.longest != 0 {
+	if !bytes.Equal(got.landed, message) || got.longest != 0 {
 		t.Errorf("%d of %d bytes arrived, and a frame of %d", len(got.landed), len(message), got.longest)
 	}
 }
