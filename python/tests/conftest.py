@@ -1,3 +1,4 @@
+import signal
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -7,6 +8,9 @@ import weft
 
 READ, WRITE = weft.Access.REMOTE_READ, weft.Access.REMOTE_WRITE
 LARGE = 4 << 20  # a message that waits for its receive
+
+# A shell starts a background job with SIGINT ignored, and Python would leave it so, here and in the tests' children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Pair(NamedTuple):
