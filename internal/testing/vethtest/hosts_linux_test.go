@@ -149,7 +149,7 @@ func (h *hosts) unfilter() {
 }
 
 func (h *hosts) dial(near, far weft.Config) error {
-	near.Secret, far.Secret, near.Insecure = h.secret, h.secret, true
+	near.Secret, far.Secret = h.secret, h.secret
 	h.check(json.NewEncoder(h.stdin).Encode(map[string]any{"Address": far.Address, "Provider": far.Provider, "Rails": far.Rails, "Secret": far.Secret, "Insecure": true}))
 	_, err := fmt.Fscan(bufio.NewReader(h.stdout), &h.addr, &h.key)
 	h.check(err)
@@ -159,6 +159,7 @@ func (h *hosts) dial(near, far weft.Config) error {
 }
 
 func (h *hosts) open(cfg weft.Config) *weft.Endpoint {
+	cfg.Insecure = true // as the far host is
 	e, err := weft.Open(cfg)
 	h.check(err)
 	h.t.Cleanup(func() { e.Close() })
