@@ -31,6 +31,7 @@ linters:
             - github.com/weft/weft/internal/atomics
             - github.com/weft/weft/internal/collective
             - github.com/weft/weft/internal/connect$
+            - github.com/weft/weft/internal/connect/tcpport
             - github.com/weft/weft/internal/core
             - github.com/weft/weft/internal/fault
             - github.com/weft/weft/internal/link$

@@ -7,12 +7,10 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -113,12 +111,7 @@ func TestInfoListsTheProviderAndTheLogSaysWhyNot(t *testing.T) {
 
 // servePingPong starts a server, and returns its port.
 func servePingPong(t *testing.T, args []string, tailor func(*exec.Cmd)) (*exec.Cmd, string) {
-	l, err := net.Listen("tcp4", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	l.Close()
-	port := strconv.Itoa(l.Addr().(*net.TCPAddr).Port)
+	port := testenv.FreePort(t)
 	server := command(t, "fi_pingpong", append(args, "-B", port)...)
 	tailor(server)
 	if err := server.Start(); err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/weft/weft/internal/connect/admit"
 	"github.com/weft/weft/internal/connect/control"
 	"github.com/weft/weft/internal/connect/forkmark"
+	"github.com/weft/weft/internal/connect/tcpport"
 	"github.com/weft/weft/internal/link"
 )
 
@@ -112,7 +113,7 @@ func (n *Node) DialPort(ctx context.Context, to Target, r Request) (*admit.Sessi
 func DialTCP(ctx context.Context, from netip.Addr, to netip.AddrPort) (*net.TCPConn, error) {
 	dialer := net.Dialer{KeepAlive: -1, Control: func(network, address string, c syscall.RawConn) error {
 		forkmark.Raw(c) // a dial may take seconds
-		return sharePort(network, address, c)
+		return tcpport.Share(network, address, c)
 	}}
 	c, err := dialer.DialTCP(ctx, "tcp", netip.AddrPortFrom(from, 0), to)
 	if errors.Is(err, errNoListener) {

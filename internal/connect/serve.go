@@ -14,6 +14,7 @@ import (
 
 	"github.com/weft/weft/internal/connect/admit"
 	"github.com/weft/weft/internal/connect/forkmark"
+	"github.com/weft/weft/internal/connect/tcpport"
 	"github.com/weft/weft/internal/fault"
 	"github.com/weft/weft/internal/link"
 	"github.com/weft/weft/internal/param"
@@ -144,10 +145,10 @@ func (n *Node) StopListening() error {
 	n.stopper.Do(func() {
 		n.stopListening()
 		for _, l := range slices.AppendSeq(n.listeners, maps.Values(n.extra)) {
-			errs = append(errs, unlisten(l))
+			errs = append(errs, tcpport.Release(l))
 		}
 		if n.port != nil { // last: whoever gets the port next finds the rest free
-			errs = append(errs, unlisten(n.port))
+			errs = append(errs, tcpport.Release(n.port))
 		}
 	})
 	return errors.Join(errs...)

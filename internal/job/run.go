@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"slices"
 	"strconv"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/internal/collective"
+	"github.com/weft/weft/internal/connect/tcpport"
 	"github.com/weft/weft/internal/fault"
 	"github.com/weft/weft/internal/param"
 )
@@ -60,25 +62,10 @@ func outerLaunchers() string {
 	return digest(all.String())
 }
 
-// ReservePort returns a loopback port for a child to listen on. A closed
-// connection lingers on it, which for a minute keeps the system from giving it
-// to a process that asks for any port.
+// ReservePort returns a loopback port for a child to listen on.
 func ReservePort() (uint16, error) {
-	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	if err != nil {
-		return 0, err
-	}
-	defer l.Close()
-	near, err := net.Dial("tcp", l.Addr().String())
-	if err != nil {
-		return 0, err
-	}
-	defer near.Close()
-	far, err := l.Accept()
-	if err != nil {
-		return 0, err
-	}
-	return l.Addr().(*net.TCPAddr).AddrPort().Port(), far.Close()
+	at, err := tcpport.Reserve(netip.MustParseAddr(loopback))
+	return at.Port(), err
 }
 
 // Monitor tells the ranks of `weft run` that one of them has ended for good. A rank that

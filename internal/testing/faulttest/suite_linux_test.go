@@ -8,16 +8,17 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"runtime/debug"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/internal/connect/tcpport"
 )
 
 var apis = map[string]func(Options) (endpoint, error){
@@ -333,12 +334,12 @@ var vacancies atomic.Uint32
 // vacant returns an address on which nobody listens. Its loopback IP is this
 // test's own, so nobody else will take the port.
 func (s stage) vacant() string {
-	syscall.ForkLock.RLock() // a child would hold the listener until its exec
-	defer syscall.ForkLock.RUnlock()
 	pid := os.Getpid()
-	own := net.IPv4(127, byte(pid>>8)|1, byte(pid), byte(vacancies.Add(1)%250+2))
-	l, err := net.Listen("tcp", net.JoinHostPort(cmp.Or(host, own.String()), "0"))
+	ip := netip.AddrFrom4([4]byte{127, byte(pid>>8) | 1, byte(pid), byte(vacancies.Add(1)%250 + 2)})
+	if host != "" {
+		ip = netip.MustParseAddr(host)
+	}
+	at, err := tcpport.Reserve(ip)
 	s.check(err)
-	defer l.Close()
-	return l.Addr().String()
+	return at.String()
 }

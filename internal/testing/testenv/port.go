@@ -5,6 +5,8 @@ import (
 	"net"
 	"strconv"
 	"testing"
+
+	"github.com/weft/weft/internal/connect/tcpport"
 )
 
 // FreePort returns a port that is free at every address. It lies below the range from
@@ -18,7 +20,7 @@ func FreePort(tb testing.TB) string {
 		var l net.Listener
 		l, err = net.Listen("tcp", ":"+port)
 		if err == nil {
-			l.Close()
+			_ = tcpport.Release(l)
 			return port
 		}
 	}

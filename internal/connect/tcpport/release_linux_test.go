@@ -1,4 +1,4 @@
-package connect
+package tcpport
 
 import (
 	"net"
@@ -15,7 +15,7 @@ func TestAPortIsFreeAlthoughAChildHoldsItsListener(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer inherited.Close()
-	if err := unlisten(l); err != nil {
+	if err := Release(l); err != nil {
 		t.Fatal(err)
 	}
 	next, err := net.Listen("tcp", l.Addr().String())
