@@ -109,6 +109,12 @@ static inline struct weft_buffer weft_host(const void *data, size_t size)
 	return buffer;
 }
 
+/* Has the processes on this host unmap the whole allocation that these bytes lie in. Call it between
+ * the last operation and cudaFree, whose effect CUDA leaves undefined while such a mapping lasts.
+ * It returns at once for host memory and for memory that no peer was offered, and waits for a peer
+ * that is stopped. */
+int weft_unshare(struct weft_buffer memory, int timeout);
+
 /* ---- Endpoints and peers ---- */
 
 /* Zeroes give an endpoint on loopback, which talks only to this user's processes on this host. */

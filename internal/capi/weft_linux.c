@@ -80,6 +80,12 @@ int weft_addr(weft_handle h, char *text, size_t size) PASS(weft_addr, capiAddr, 
 int weft_path(weft_peer peer, char *text, size_t size) PASS(weft_path, capiPath, peer, text, size)
 int weft_stats(weft_handle h, char *text, size_t size) PASS(weft_stats, capiStats, h, text, size)
 
+int weft_unshare(struct weft_buffer memory, int timeout)
+{
+	WEFT_DEFER(weft_unshare, memory, timeout);
+	GO(capiUnshare, &memory, timeout);
+}
+
 int weft_open(const struct weft_config *config, weft_endpoint *endpoint) PASS(weft_open, capiOpen, config, endpoint)
 
 int weft_connect(weft_endpoint endpoint, const char *addr, int timeout, weft_peer *peer)

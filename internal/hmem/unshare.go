@@ -136,10 +136,18 @@ func (s Span) askToUnmap() (answers []answer) {
 }
 
 // Unshare returns once no other process has the allocation of s mapped. Its operations have ended.
-func (s Span) Unshare() {
+func (s Span) Unshare() { s.UnshareUntil(nil) }
+
+// UnshareUntil is Unshare until stop is closed, and reports whether that was enough.
+func (s Span) UnshareUntil(stop <-chan struct{}) bool {
 	for _, a := range s.askToUnmap() {
-		<-a.came
+		select {
+		case <-a.came:
+		case <-stop:
+			return false
+		}
 	}
+	return true
 }
 
 // TryUnshare is Unshare for at most a second, and reports whether that was enough.

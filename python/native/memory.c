@@ -113,6 +113,14 @@ FUNCTION(py_locate)
 		view.buffer.device ? PyLong_FromUnsignedLongLong(view.buffer.stream) : Py_NewRef(Py_None)));
 }
 
+FUNCTION(py_unshare)
+{
+	PyObject *object;
+	int timeout;
+	PARSE("OO&", &object, to_timeout, &timeout);
+	return WITH_BUFFER(object, false, none_if(UNLOCKED(weft_unshare(view.buffer, timeout))));
+}
+
 FUNCTION(py_new_batch)
 {
 	uint64_t key;
@@ -164,6 +172,6 @@ FUNCTION(py_start_batch)
 
 PyMethodDef memory_functions[] = {
 	ENTRY(expose), ENTRY(alloc), ENTRY(copy_extents), ENTRY(grant_ranges), ENTRY(key), ENTRY(read), ENTRY(write),
-	ENTRY(fetch_add), ENTRY(compare_and_swap), ENTRY(locate), ENTRY(new_batch), ENTRY(start_batch),
+	ENTRY(fetch_add), ENTRY(compare_and_swap), ENTRY(locate), ENTRY(unshare), ENTRY(new_batch), ENTRY(start_batch),
 	{0},
 };

@@ -1,9 +1,12 @@
 """Device memory, on a stand-in for NVIDIA's driver. Its streams run only when they are waited for."""
 
 import ctypes
+import os
+import signal
 import subprocess
 from ctypes import CFUNCTYPE, POINTER, byref, c_int, c_int32, c_int64, c_size_t, c_uint8, c_uint16, c_uint32, c_uint64
 from ctypes import c_void_p as pointer
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -174,3 +177,33 @@ def collectives() -> None:
 
 def test_collectives(driver: str) -> None:
     run_ranks(collectives, 2, LD_LIBRARY_PATH=driver)
+
+
+def unsharing() -> None:
+    start_cuda()
+    tensor, count, pid = Tensor(100_000), ctypes.c_long(), np.array([os.getpid()])
+    with weft.join() as group:
+        group.broadcast(pid, 1)
+        if group.rank == 1:
+            group.peer(0).recv(1, tensor)
+            cuda("standInCalls", b"cuIpcOpenMemHandle_v2", byref(count))
+            assert count.value == 1
+        else:
+            weft.unshare(tensor, timeout=0)  # which no peer was offered
+            weft.unshare(pid, timeout=0)
+            group.peer(1).send(1, tensor)
+            os.kill(pid[0], signal.SIGSTOP)
+            while (Path("/proc") / str(pid[0]) / "stat").read_text().rpartition(") ")[2][0] != "T":
+                os.sched_yield()
+            with pytest.raises(weft.TimedOutError, match="may still have the device memory mapped"):
+                weft.unshare(tensor, timeout=0)
+            os.kill(pid[0], signal.SIGCONT)
+            weft.unshare(tensor)
+            cuda("cuMemFree_v2", tensor.address)
+            cuda("standInFreedInUse", byref(count))
+            assert count.value == 0
+        group.barrier()
+
+
+def test_memory_is_unshared_before_it_is_freed(driver: str) -> None:
+    run_ranks(unsharing, 2, LD_LIBRARY_PATH=driver)

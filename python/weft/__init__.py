@@ -24,7 +24,7 @@ from ._errors import (
     TruncatedError,
 )
 from ._group import Group, Op, Store, join
-from ._memory import Access, Batch, Buffer, Grant, Notice, Region
+from ._memory import Access, Batch, Buffer, Grant, Notice, Region, unshare
 from ._request import Request, wait_all, wait_any
 
 __all__ = [
@@ -58,6 +58,7 @@ __all__ = [
     "TruncatedError",
     "join",
     "open",
+    "unshare",
     "wait_all",
     "wait_any",
 ]

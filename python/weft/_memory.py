@@ -35,6 +35,15 @@ def _table(rows: Table, columns: int) -> Buffer:
     return array("q", itertools.chain.from_iterable(rows))
 
 
+def unshare(buffer: Buffer, /, *, timeout: float | None = None) -> None:
+    """Has the processes on this host unmap the whole allocation that a GPU's buffer lies in.
+
+    Call it between the last operation and whatever gives the memory back to CUDA, such as `torch.cuda.empty_cache`.
+    It returns at once for memory that no peer was offered, and waits for a peer that is stopped.
+    """
+    _native.unshare(buffer, timeout)
+
+
 class Access(enum.IntFlag):
     """What peers may do to a region. Atomics need both rights."""
 
