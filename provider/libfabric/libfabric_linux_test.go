@@ -154,6 +154,10 @@ func TestPeersShareAnEndpointAndFailApart(t *testing.T) {
 
 		stopped, running := remotes[0], remotes[1]
 		check(t, stopped.process.Signal(syscall.SIGSTOP))
+		// Until one thread has taken the signal, the others could still serve the write.
+		for errors.Is(unix.Waitid(unix.P_PID, stopped.process.Pid, nil, unix.WSTOPPED|unix.WNOWAIT, nil), unix.EINTR) {
+			continue
+		}
 		written := make(chan error)
 		go func() { written <- stopped.Write(ctx, stopped.key, 0, make([]byte, largest)) }()
 		check(t, running.exercise(ctx, largest))
