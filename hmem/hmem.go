@@ -65,7 +65,8 @@ func (b Buffer) Hold(done <-chan struct{}) error { return named("hold", hmem.Spa
 // Unshare has the processes on this host unmap the allocation that b lies in, and returns once
 // they have. Call it between the last operation and cudaFree, whose effect CUDA leaves undefined
 // while such a mapping lasts. It returns at once if no peer was offered the memory, and waits
-// for one that is stopped or holds a stream. Closing a region does the same for up to a second.
+// for one that is stopped or holds a stream. One with manual progress may have to poll once more.
+// Closing a region does the same for up to a second.
 func (b Buffer) Unshare() { hmem.Span(b).Unshare() }
 
 // Free frees all the memory of the Alloc that b came from, after an [Buffer.Unshare]. If that
