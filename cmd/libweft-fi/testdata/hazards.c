@@ -222,12 +222,16 @@ static volatile sig_atomic_t handled;
 
 static void count(int number) { handled++; }
 
+// Go may make a thread at any time, which then queues one SIGURG for itself. See internal/cshared.
+static void count_unless_a_new_threads(int number, siginfo_t *about, void *unused)
+{
+	handled += about->si_code != SI_QUEUE || gettid() == getpid();
+}
+
 static void go_sends_the_program_no_signal(void)
 {
 	open_pair(FI_EP_RDM, FI_MSG);
-	for (int i = 0; i < 50; i++) // so that Go has made its threads
-		work();
-	signal(SIGURG, count);
+	OK(sigaction(SIGURG, &(struct sigaction){.sa_sigaction = count_unless_a_new_threads, .sa_flags = SA_SIGINFO}, NULL));
 	for (int i = 0; i < 300; i++) {
 		work();
 		OK(usleep(1));
