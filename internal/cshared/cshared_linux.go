@@ -2,7 +2,7 @@ package cshared
 
 /*
 #cgo CFLAGS: -D_GNU_SOURCE
-#cgo LDFLAGS: -Wl,--wrap=pthread_create -Wl,--wrap=sigaction -Wl,--wrap=setenv
+#cgo LDFLAGS: -Wl,--wrap=pthread_create -Wl,--wrap=pthread_getattr_np -Wl,--wrap=sigaction -Wl,--wrap=setenv
 #include <unistd.h>
 */
 import "C"

@@ -12,12 +12,13 @@
 //     program's handlers as they are.
 //   - onstack_linux_arm64.c adds SA_ONSTACK to those handlers, which that processor needs.
 //   - fork_linux.c closes Weft's sockets in a child that is forked later.
+//   - stack_linux.c keeps calls from a user-level thread's stack quick.
 //   - copies_linux.c finds an earlier copy of the library, whose runtime then serves both.
 //   - [SyncEnvironment] shows Go what the program has set since.
 //
 // The runtime is not patched. The linker's --wrap sends its calls of pthread_create,
-// sigaction and setenv to this package, and GODEBUG does the rest. That depends on how Go's
-// constructor works, so a new release of Go needs the plug-in's tests.
+// pthread_getattr_np, sigaction and setenv to this package, and GODEBUG does the rest. That depends
+// on how Go's constructor works, so a new release of Go needs the plug-in's tests.
 //
 // # What is left
 //

@@ -36,5 +36,6 @@ void weft_close_sockets(void);
 
 // The linker sends this library's own calls of these functions to __wrap_NAME.
 int __real_pthread_create(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
+int __real_pthread_getattr_np(pthread_t, pthread_attr_t *);
 int __real_sigaction(int, const struct sigaction *, struct sigaction *);
 int __real_setenv(const char *, const char *, int);

@@ -12,6 +12,7 @@
 #include <stdbool.h>
 #include <sys/signalfd.h>
 #include <sys/time.h>
+#include <ucontext.h>
 
 #include "rig.h"
 #include <rdma/providers/fi_prov.h>
@@ -279,6 +280,33 @@ static void a_handler_needs_no_alternate_stack(void)
 	OK(pthread_create(&other, NULL, work_under_a_timer, NULL) || pthread_join(other, NULL));
 }
 
+static __thread int stack_queries;
+
+// The plug-in finds this one before the C library's, which may read /proc/self/maps.
+int pthread_getattr_np(pthread_t thread, pthread_attr_t *attr)
+{
+	stack_queries++;
+	return ((__typeof__(&pthread_getattr_np))dlsym(RTLD_NEXT, "pthread_getattr_np"))(thread, attr);
+}
+
+static void calls_from_a_user_level_thread_do_not_look_up_the_stack(void)
+{
+	static char stack[256 << 10];
+	ucontext_t outer, inner;
+	open_pair(FI_EP_RDM, FI_MSG);
+	int before = stack_queries;
+	IS(before > 0, true);
+	for (int i = 0; i < 10; i++) {
+		OK(getcontext(&inner));
+		inner.uc_stack = (stack_t){.ss_sp = stack, .ss_size = sizeof stack};
+		inner.uc_link = &outer;
+		makecontext(&inner, work, 0);
+		OK(swapcontext(&outer, &inner));
+		work();
+	}
+	IS(stack_queries, before);
+}
+
 static void earlier_actions_stay_as_they_were(void)
 {
 	signal(SIGUSR1, count);
@@ -467,6 +495,7 @@ int main(int argc, char **argv)
 		CASE(a_child_forked_before_the_first_use_has_its_own_runtime), CASE(a_child_holds_no_socket_of_shm), CASE(a_child_holds_no_socket_of_tcp),
 		CASE(a_second_copy_of_the_library_shares_the_runtime), CASE(another_build_runs_beside_it),
 		CASE(a_thread_that_blocks_every_signal_survives_a_peers_fault), CASE(an_entry_from_putenv_still_follows_its_buffer),
+		CASE(calls_from_a_user_level_thread_do_not_look_up_the_stack),
 	};
 	return run(cases, sizeof cases / sizeof *cases, argc, argv);
 }
