@@ -60,7 +60,10 @@ func SyncEnvironment() {
 	defer syncing.Unlock()
 	current := make(map[string]bool)
 	for entry := C.environ; entry != nil && *entry != nil; entry = (**C.char)(unsafe.Add(unsafe.Pointer(entry), unsafe.Sizeof(*entry))) {
-		name, value, _ := strings.Cut(C.GoString(*entry), "=")
+		name, value, ok := strings.Cut(C.GoString(*entry), "=")
+		if !ok { // it is no variable, and to set it would add one to the program's
+			continue
+		}
 		if old, set := os.LookupEnv(name); !current[name] && name != "GODEBUG" && (!set || old != value) {
 			_ = os.Setenv(name, value) // it refuses only an empty name
 		}

@@ -219,6 +219,16 @@ static void an_entry_from_putenv_still_follows_its_buffer(void)
 	SAME(getenv("STEP"), "2");
 }
 
+static void an_entry_with_no_value_is_left_alone(void)
+{
+	static char entry[] = "BARE=";
+	open_domain(FI_EP_RDM, FI_MSG);
+	OK(putenv(entry));
+	entry[4] = 0; // as exec may pass it
+	open_end(&a, info);
+	IS(getenv("BARE"), NULL);
+}
+
 static volatile sig_atomic_t handled;
 
 static void count(int number) { handled++; }
@@ -495,7 +505,7 @@ int main(int argc, char **argv)
 		CASE(a_child_forked_before_the_first_use_has_its_own_runtime), CASE(a_child_holds_no_socket_of_shm), CASE(a_child_holds_no_socket_of_tcp),
 		CASE(a_second_copy_of_the_library_shares_the_runtime), CASE(another_build_runs_beside_it),
 		CASE(a_thread_that_blocks_every_signal_survives_a_peers_fault), CASE(an_entry_from_putenv_still_follows_its_buffer),
-		CASE(calls_from_a_user_level_thread_do_not_look_up_the_stack),
+		CASE(calls_from_a_user_level_thread_do_not_look_up_the_stack), CASE(an_entry_with_no_value_is_left_alone),
 	};
 	return run(cases, sizeof cases / sizeof *cases, argc, argv);
 }
