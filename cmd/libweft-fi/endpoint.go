@@ -95,8 +95,14 @@ func (e *endpoint) bind(other object, flags ofi.Flags) error {
 	case *addressVector:
 		return e.BindAV(o.AV)
 	case *completionQueue:
+		if flags&^ofi.FlagSelectiveCompletion == 0 { // libfabric's providers bind nothing, and succeed
+			return nil
+		}
 		return e.BindCQ(o.CQ, flags)
 	case *counter:
+		if flags == 0 { // likewise
+			return nil
+		}
 		return e.BindCounter(o.Counter, flags&^(ofi.FlagMsg|ofi.FlagRMA|ofi.FlagTagged|ofi.FlagAtomic))
 	case *eventQueue:
 		e.hasEQ = true

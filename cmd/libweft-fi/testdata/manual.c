@@ -157,7 +157,8 @@ static void harmless_requests_are_granted(void)
 	open_pair(FI_EP_RDM, FI_TAGGED | FI_RMA);
 	OK(fi_control(&a.ep->fid, FI_SETOPSFLAG, &(uint64_t){FI_TRANSMIT | FI_MULTICAST}));
 	OK(fi_cq_open(domain, (struct fi_cq_attr *)&constant, &cq, NULL));
-	CLOSE(cq);
+	OK(fi_ep_bind(a.ep, &cq->fid, 0) || fi_ep_bind(a.ep, &cq->fid, FI_SELECTIVE_COMPLETION) || fi_ep_bind(a.ep, &b.counter->fid, 0));
+	CLOSE(cq); // which those did not bind
 	OK(fi_getopt(&a.ep->fid, FI_OPT_ENDPOINT, OPT_FIREWALL_ADDR, &(bool){0}, &(size_t){sizeof(bool)}));
 	OK(fi_cntr_wait(a.counter, 0, 0));
 
