@@ -4,7 +4,8 @@
  *
  * - A call returns 0, or one of the negative codes below, and weft_last_error() then says why.
  * - Any thread may make any call. Only a group takes one call at a time.
- * - A timeout is in milliseconds, and WEFT_FOREVER is none. With 0 the call makes one attempt.
+ * - A timeout is in milliseconds, and WEFT_FOREVER is none. With 0 the call makes one attempt,
+ *   except that weft_connect and the calls that make a group need some time.
  * - When a blocking call returns, for any reason, nothing touches its buffers again. Those of
  *   a weft_start call are Weft's until its request has ended.
  * - Structures, arrays and strings are not kept after the call. Zero what you do not set.
