@@ -158,8 +158,10 @@ func onWeft(t *testing.T, test func(stage)) {
 
 func TestAllElseGoesOnWhileMessagesHaveNoCredit(t *testing.T) {
 	onWeft(t, func(s stage) {
-		var budget int64 // the default holds 107,000 of these messages
-		if !s.provider.byDefault || testing.Short() {
+		// The default budget holds 107,000 of these messages. On a network each of the last
+		// 21,000 takes a round trip, which on a loaded host adds up to more than a minute.
+		var budget int64
+		if !s.provider.byDefault || !s.provider.local || testing.Short() {
 			budget = 1 << 20
 		}
 		g := s.ranks(budget)
