@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/internal/testing/testenv"
 	"github.com/weft/weft/weftnet"
 )
 
@@ -156,27 +157,34 @@ func onWeft(t *testing.T, test func(stage)) {
 	}
 }
 
+func (s stage) allGoesOnPastAFlood(budget int64) {
+	g := s.ranks(budget)
+	ctx, cancel := context.WithCancel(s.ctx)
+	defer cancel()
+	var sent atomic.Int64
+	flood := Batch{Tag: 1, Size: 8, Count: 200_000}
+	flooded := meanwhile(func() error { return flood.send(ctx, weftEndpoint{g[0].Endpoint()}, g[0].Peer(1), &sent) })
+	s.awaitStall(g[0].Peer(1))
+	s.allGoesOn(g)
+	cancel()
+	s.want(flooded(), context.Canceled)
+	s.allGoesOn(g)
+	flood.Count = int(sent.Load())
+	s.check(flood.recv(s.ctx, weftEndpoint{g[1].Endpoint()}, g[1].Peer(0)))
+}
+
 func TestAllElseGoesOnWhileMessagesHaveNoCredit(t *testing.T) {
-	onWeft(t, func(s stage) {
-		// The default budget holds 107,000 of these messages. On a network each of the last
-		// 21,000 takes a round trip, which on a loaded host adds up to more than a minute.
-		var budget int64
-		if !s.provider.byDefault || !s.provider.local || testing.Short() {
-			budget = 1 << 20
+	onWeft(t, func(s stage) { s.allGoesOnPastAFlood(1 << 20) })
+}
+
+// The default budget holds 107,000 of the messages, and on a network each of the last 21,000
+// takes a round trip. Among the parallel tests that can add up to minutes, so this runs alone.
+func TestLongAllElseGoesOnWhileTheDefaultBudgetIsFull(t *testing.T) {
+	testenv.Long(t)
+	inTurn(t, func(p provider) bool { return p.byDefault }, func(s stage) {
+		if s.api == "weft" {
+			s.within(patience).allGoesOnPastAFlood(0)
 		}
-		g := s.ranks(budget)
-		ctx, cancel := context.WithCancel(s.ctx)
-		defer cancel()
-		var sent atomic.Int64
-		flood := Batch{Tag: 1, Size: 8, Count: 200_000}
-		flooded := meanwhile(func() error { return flood.send(ctx, weftEndpoint{g[0].Endpoint()}, g[0].Peer(1), &sent) })
-		s.awaitStall(g[0].Peer(1))
-		s.allGoesOn(g)
-		cancel()
-		s.want(flooded(), context.Canceled)
-		s.allGoesOn(g)
-		flood.Count = int(sent.Load())
-		s.check(flood.recv(s.ctx, weftEndpoint{g[1].Endpoint()}, g[1].Peer(0)))
 	})
 }
 
