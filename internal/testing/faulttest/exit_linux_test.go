@@ -109,7 +109,7 @@ func TestCloseReportsSendsThatASilentNetworkSwallowed(t *testing.T) {
 		const timeout = time.Second
 		p := s.otherHost(nearIP+"/24", farIP+"/24")
 		s.openIn(p, Options{Address: ":0", Insecure: true})
-		near := s.meet(s.open(Options{NoListen: true, Insecure: true, PeerTimeout: timeout}), p)
+		near := s.meetAtLast(s.open(Options{NoListen: true, Insecure: true, PeerTimeout: timeout}), p)
 		p.talks(near)
 		s.cut(p)
 		s.check(near.send(Batch{Size: 8}))

@@ -78,7 +78,7 @@ func TestAPeerKilledInMidTransferLeavesNoWrongMessage(t *testing.T) {
 func TestAMappedRegionOfAKilledPeerStopsAnswering(t *testing.T) {
 	everywhere(t, func(s stage) {
 		e, p := s.open(Options{PeerTimeout: 2 * time.Second}), s.spawn(Options{})
-		near := s.meet(e, p)
+		near := s.meetAtLast(e, p)
 		add := request{verb: fetchAdd, key: p.must("Expose", Order{Batch: Batch{Size: 8}, Mapped: true}).Key}
 		s.check(near.try(add))
 		p.talks(near)
@@ -96,7 +96,7 @@ func TestAMappedRegionOfAKilledPeerStopsAnswering(t *testing.T) {
 func stoppedPeerLives(s stage, timeout, pause time.Duration) {
 	o := Options{PeerTimeout: timeout}
 	e, p, idle := s.open(o), s.spawn(o), s.spawn(o)
-	near, quiet := s.meet(e, p), s.meet(e, idle)
+	near, quiet := s.meetAtLast(e, p), s.meetAtLast(e, idle)
 	const size = 32 << 20
 	key := p.must("Expose", Order{Batch: Batch{Size: size}}).Key
 	p.stop()
@@ -105,7 +105,7 @@ func stoppedPeerLives(s stage, timeout, pause time.Duration) {
 
 	began := time.Now()
 	s.want(near.withinSide(pause).try(request{verb: send, tag: 9, buf: make([]byte, large)}), context.DeadlineExceeded)
-	if late := time.Since(began) - pause; late > patience/6 {
+	if late := time.Since(began) - pause; late > mostLate {
 		s.Errorf("the deadline was %v late", late)
 	}
 
@@ -171,7 +171,7 @@ func TestWithNobodyThereTheWaitEnds(t *testing.T) {
 		addr, began := s.vacant(), time.Now()
 		_, err := s.open(Options{PeerTimeout: timeout}).connect(s.ctx, addr)
 		s.want(err, weft.ErrPeerLost, addr)
-		if took := time.Since(began); took < timeout || took > patience/6 {
+		if took := time.Since(began); took < timeout || took > mostLate {
 			s.Errorf("it gave up after %v", took)
 		}
 	})

@@ -2,16 +2,20 @@ package faulttest
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
 	"net/rpc"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft"
 )
 
 const puppetVar = "WEFT_TEST_PUPPET"
@@ -84,6 +88,19 @@ func (s stage) meet(e endpoint, p *process) side {
 	near := s.connect(e, p.addr)
 	p.must("Accept", Order{})
 	return near
+}
+
+// meetAtLast is meet for an endpoint whose PeerTimeout is so short that a handshake on a
+// busy host may outlast it.
+func (s stage) meetAtLast(e endpoint, p *process) side {
+	s.Helper()
+	far, err := e.connect(s.ctx, p.addr)
+	for errors.Is(err, weft.ErrPeerLost) && strings.Contains(err.Error(), "not reached in") && s.ctx.Err() == nil {
+		far, err = e.connect(s.ctx, p.addr)
+	}
+	s.check(err)
+	p.must("Accept", Order{})
+	return side{s, e, far}
 }
 
 // begin calls a method of the Puppet. The function that it returns waits for it.

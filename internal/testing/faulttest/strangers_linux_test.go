@@ -32,7 +32,7 @@ func (s stage) knock(p *process) net.Conn {
 
 func (s stage) dropped(c net.Conn) {
 	s.Helper()
-	s.check(c.SetDeadline(time.Now().Add(patience / 2)))
+	s.check(c.SetDeadline(time.Now().Add(patience / 6)))
 	if _, err := io.Copy(io.Discard, c); errors.Is(err, os.ErrDeadlineExceeded) {
 		s.Fatal("the connection was kept")
 	}

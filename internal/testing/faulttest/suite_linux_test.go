@@ -28,7 +28,10 @@ var apis = map[string]func(Options) (endpoint, error){
 
 // patience bounds every call. It is far above what a loaded machine needs, so
 // that only a hang reaches it.
-const patience = time.Minute
+const patience = 3 * time.Minute
+
+// mostLate bounds how long after its time a deadline or a timeout may strike.
+const mostLate = 10 * time.Second
 
 // Options is what a test may choose of an endpoint, in either API.
 type Options struct {
