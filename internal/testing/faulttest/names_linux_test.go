@@ -30,8 +30,11 @@ func (s stage) reach(e endpoint, name string) side {
 	return side{s, e, p}
 }
 
+// An address that takes over a second to answer counts as having no holder. Among the parallel
+// tests a goroutine can wait that long for its turn, so those that need the answer run alone.
 func TestAPeerThatStatesAnothersAddressIsNotTakenForIt(t *testing.T) {
-	everywhere(t, func(s stage) {
+	inTurn(t, anyProvider, func(s stage) {
+		s = s.within(patience)
 		for _, when := range []string{"unknown", "known", "connected"} { // what the holder is when the other comes
 			server, holder := s.open(Options{}), s.open(Options{})
 			var toHolder side
@@ -171,7 +174,11 @@ func TestTwoPeersThatStateOneAddressEachGetTheirOwnAnswers(t *testing.T) {
 }
 
 func TestAnAddressThatNobodyAnswersAtStaysWithItsFirstUser(t *testing.T) {
-	inOFI(t, anyProvider, func(s stage) {
+	inTurn(t, anyProvider, func(s stage) {
+		if s.api != "ofi" {
+			return
+		}
+		s = s.within(patience)
 		server, name := s.answerer(), s.vacant()
 		number, err := server.av.Insert(name)
 		s.check(err)
