@@ -70,6 +70,9 @@ func runCase(ctx context.Context, g *weft.Group, c *reference.Case) error {
 func TestEveryCollectiveMatchesTheReference(t *testing.T) {
 	for _, provider := range providers() {
 		for _, size := range []int{1, 2, 3, 9} {
+			if size == 1 && provider != providers()[0] { // one rank uses no link
+				continue
+			}
 			t.Run(fmt.Sprint(provider, "/", size), func(t *testing.T) {
 				groups := joinAll(t, size, weft.JoinConfig{Config: weft.Config{Provider: provider}})
 				for _, kind := range reference.Kinds() {

@@ -10,6 +10,7 @@ import (
 	"github.com/weft/weft/internal/collective/schedule"
 	"github.com/weft/weft/internal/fault"
 	"github.com/weft/weft/internal/testing/reference"
+	"github.com/weft/weft/internal/testing/testenv"
 )
 
 func table(t *testing.T, rows string) *schedule.Table {
@@ -30,7 +31,14 @@ func placements(size int) [][]int {
 	return all
 }
 
-func TestEveryAlgorithmMatchesTheReference(t *testing.T) {
+func TestEveryAlgorithmMatchesTheReference(t *testing.T) { checkAlgorithms(t, 1, 17) }
+
+func TestLongEveryAlgorithmMatchesTheReference(t *testing.T) {
+	testenv.Long(t)
+	checkAlgorithms(t, 18, 33)
+}
+
+func checkAlgorithms(t *testing.T, fewestRanks, mostRanks int) {
 	for _, kind := range reference.Kinds() {
 		for _, name := range schedule.Algorithms(kind) {
 			if name == "shared" || name == "caches" { // with no shared memory, these would be passed over
@@ -39,7 +47,7 @@ func TestEveryAlgorithmMatchesTheReference(t *testing.T) {
 			t.Run(kind.String()+"/"+name, func(t *testing.T) {
 				whole, piped := table(t, fmt.Sprint(kind, " * * ", name)), table(t, fmt.Sprint(kind, " * * ", name))
 				piped.SetSegments(2 * reference.Elem)
-				for size := 1; size <= 33; size++ {
+				for size := fewestRanks; size <= mostRanks; size++ {
 					if size > 9 && testing.Short() {
 						break
 					}

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"log/slog"
@@ -31,6 +32,7 @@ var builds = []build{
 var scratch string
 
 func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "4") // each peer of libfabric 1.17 sleeps as it starts
 	code := m.Run()
 	os.RemoveAll(scratch)
 	os.Exit(code)
