@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/internal/testing/testenv"
 	"github.com/weft/weft/weftnet"
 )
 
@@ -27,7 +28,7 @@ func passes(t *testing.T, from, to net.Conn) {
 }
 
 func TestADialAfterAHandoverGoesToTheSuccessor(t *testing.T) {
-	client, server := open(t, weft.Config{}), open(t, weft.Config{})
+	client, server := open(t, weft.Config{}), open(t, weft.Config{Address: "127.0.0.1:" + testenv.FreePort(t)})
 	l := must(weftnet.Listen(server))
 	for range 20 { // the news may or may not reach the client before it dials
 		near, far := joined(t, client, l)

@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/internal/testing/testenv"
 	"github.com/weft/weft/internal/testing/testprog"
 )
 
@@ -207,8 +208,9 @@ func TestASuccessorTakesThePortWhileTheServerDrains(t *testing.T) {
 	if runtime.GOOS == "windows" {
 		t.Skip("it needs SIGTERM")
 	}
-	s := newSite(t).serve()
-	client, old := s.issue("walt", "write"), s.server
+	s := newSite(t)
+	s.address = "127.0.0.1:" + testenv.FreePort(t)
+	client, old := s.issue("walt", "write"), s.serve().server
 	slow := s.begin(client, "slow")
 	check(t, old.Process.Signal(syscall.SIGTERM))
 	old.Expect("no longer listening")

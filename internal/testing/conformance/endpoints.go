@@ -1,10 +1,13 @@
 package conformance
 
 import (
+	"cmp"
 	"errors"
+	"net"
 	"strings"
 	"sync"
 
+	"github.com/weft/weft/internal/testing/testenv"
 	"github.com/weft/weft/ofi"
 )
 
@@ -188,8 +191,12 @@ func closeDelivers(r *rig) {
 
 func lostPeer(r *rig) {
 	s := setup{caps: ofi.CapMsg | ofi.CapTagged | ofi.CapDirectedRecv}
-	a, b := r.pairOf(s)
-	name := b.Name()
+	a := r.open(s)
+	// Between its two holders, a port that the kernel had chosen could go to another process.
+	name := net.JoinHostPort(cmp.Or(r.provider.Node, "127.0.0.1"), testenv.FreePort(r))
+	s.before = func(e *end) { r.ok(e.SetName(name)) }
+	b := r.open(s)
+	r.introduce(a, b)
 	r.ok(b.TInject([]byte("last"), b.peer, 5))
 	r.pass(b, a, 1)
 	r.ok(a.TRecv(nil, a.peer, 1, 0, 1))
@@ -207,7 +214,6 @@ func lostPeer(r *rig) {
 	r.done(a.rx, 5)
 	r.same(got, []byte("last"))
 
-	s.before = func(e *end) { r.ok(e.SetName(name)) }
 	b = r.open(s)
 	b.peer = must(b.av.Insert(a.Name()))(r)
 	r.pass(a, b, 10)
