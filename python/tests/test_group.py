@@ -109,7 +109,8 @@ def failures() -> None:
     group.barrier()
     group.check()
     if group.rank == 1:
-        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+        # The signal must find the barrier under way, although four ranks share the processors.
+        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
         with pytest.raises(KeyboardInterrupt):
             group.barrier()
         for rank in (0, 2):
