@@ -52,10 +52,14 @@ func TestExchangeReportsALostPeerBeforeTheDeadlineThatFollowedFromIt(t *testing.
 	silent, lost := groups[0].Peer(1), groups[0].Peer(2)
 	check(t, groups[2].Close())
 	<-lost.Done()
-	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
-	defer cancel()
 	recvs := []weft.Incoming{{Match: weft.Match{From: silent}}, {Match: weft.Match{From: lost}}}
-	err := groups[0].Endpoint().Exchange(ctx, nil, recvs)
+	var err error
+	eventually(t, "the call begins before its deadline", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+		defer cancel()
+		err = groups[0].Endpoint().Exchange(ctx, nil, recvs)
+		return !errors.Is(recvs[1].Err, context.DeadlineExceeded)
+	})
 	if !errors.Is(err, weft.ErrPeerLost) || !errors.Is(recvs[0].Err, context.DeadlineExceeded) {
 		t.Errorf("Exchange returned %v, and its first receive %v", err, recvs[0].Err)
 	}

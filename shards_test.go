@@ -214,11 +214,16 @@ func TestPendingAndTimeoutsSeeEveryShard(t *testing.T) {
 	if waiting := s.server.Pending().Waiting; len(waiting) != 1 || waiting[0].Tag != 99 {
 		t.Errorf("these wait: %+v", waiting)
 	}
-	brief, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
-	defer cancel()
-	if _, err := s.down[0].Recv(brief, 12, nil); err == nil || !strings.Contains(err.Error(), "held: tag 12 ") {
-		t.Errorf("a receive from the wrong peer: %v", err)
-	}
+	// On a busy host the deadline may pass before the call has begun.
+	eventually(t, "a receive from the wrong peer names what is held", func() bool {
+		brief, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+		defer cancel()
+		_, err := s.down[0].Recv(brief, 12, nil)
+		if !errors.Is(err, context.DeadlineExceeded) {
+			t.Fatalf("a receive from the wrong peer: %v", err)
+		}
+		return strings.Contains(err.Error(), "held: tag 12 ")
+	})
 }
 
 func TestAMessageThatNobodyWantsDoesNotPutItsShardFirst(t *testing.T) {

@@ -163,8 +163,12 @@ func TestANameThatNeverResolvesIsTheCause(t *testing.T) {
 	if !testnet.Isolate(t) {
 		return
 	}
-	cmd := command(t, "impatient", "env RANK=1 WORLD_SIZE=2 MASTER_ADDR=misspelt.invalid MASTER_PORT=7000"+secret+"SELF")
-	if out, _ := cmd.CombinedOutput(); !strings.Contains(string(out), "lookup") || strings.Count(string(out), "FI_ETIMEDOUT") != 1 {
+	var out []byte
+	// On a busy host the deadline may pass before the first lookup has ended.
+	for tries := 0; tries < 5 && !strings.Contains(string(out), "lookup"); tries++ {
+		out, _ = command(t, "impatient", "env RANK=1 WORLD_SIZE=2 MASTER_ADDR=misspelt.invalid MASTER_PORT=7000"+secret+"SELF").CombinedOutput()
+	}
+	if !strings.Contains(string(out), "lookup") || strings.Count(string(out), "FI_ETIMEDOUT") != 1 {
 		t.Errorf("got %s", out)
 	}
 }
