@@ -1,7 +1,7 @@
 //go:build plugin
 
-// Short messages between processes on one host, with no call into Go. This is all that C knows
-// of Weft's protocol. Each call does all of its work or none, and then passes to the general one.
+// Short messages and a lone fetch-and-add between processes on one host, with no call into Go. This is all
+// that C knows of Weft's protocol. Each call does all of its work or none, and then passes to the general one.
 #include <string.h>
 
 #include "_cgo_export.h"
@@ -88,6 +88,18 @@ static __attribute__((noinline)) ssize_t wake_peer(struct object *o, ssize_t res
 // What sending has done.
 enum { NOTHING, SENT, SENT_TO_SLEEPER };
 
+// end_sending follows the publishing of a frame, and releases the lock.
+INLINE int end_sending(struct bypass_state *b, const struct bypass_link *l)
+{
+	if (LOAD(&b->lingers))
+		STORE(&b->lingers, 0);
+	bool asleep = LOAD(l->peer_state) >= RING_ASLEEP;
+	release(b);
+	return asleep ? SENT_TO_SLEEPER : SENT;
+}
+
+INLINE bool has_room_to_complete(const struct bypass_state *b) { return b->sent_tail - b->sent_head < b->sent_room; }
+
 INLINE int send_short(struct object *ep, unsigned form, const void *buf, size_t len, fi_addr_t peer, uint64_t tag, uint64_t data, void *context)
 {
 	struct bypass_state *b = ep->bypass;
@@ -99,7 +111,7 @@ INLINE int send_short(struct object *ep, unsigned form, const void *buf, size_t 
 	uint64_t size = 8 * head_words(form) + len;
 	bool apart = size > RING_BODY;
 	if (!l || l->written == l->limit || (apart && l->data_at + size > l->data_limit) || l->credit < cost ||
-	    (completes && b->sent_tail - b->sent_head >= b->sent_room)) {
+	    (completes && !has_room_to_complete(b))) {
 		release(b);
 		return NOTHING;
 	}
@@ -122,11 +134,28 @@ INLINE int send_short(struct object *ep, unsigned form, const void *buf, size_t 
 		claim(l, number + CLAIM_STRIDE, number + 2 * CLAIM_STRIDE);
 	if (completes)
 		b->sent[b->sent_tail++ % BYPASS_DEPTH] = (struct bypass_send){(uintptr_t)context, space_flag(form) | FI_SEND};
-	if (LOAD(&b->lingers))
-		STORE(&b->lingers, 0);
-	bool asleep = LOAD(l->peer_state) >= RING_ASLEEP;
-	release(b);
-	return asleep ? SENT_TO_SLEEPER : SENT;
+	return end_sending(b, l);
+}
+
+bool weft_add_in_bypass(struct object *ep, uint64_t delta, uint64_t *result, fi_addr_t peer, uint64_t address, uint64_t key, void *context)
+{
+	struct bypass_state *b = ep->bypass;
+	if (!b || !take(b))
+		return false;
+	struct bypass_link *l = b->context == ep->id && b->may_add && !b->add.result ? find_link(b, peer) : NULL;
+	if (!l || !l->may_add || l->written == l->limit || !has_room_to_complete(b)) {
+		release(b);
+		return false;
+	}
+	uint64_t number = ++l->written;
+	struct slot *s = &l->out[(number - 1) % RING_SLOTS];
+	memcpy(s->body, (uint64_t[]){b->add_head, key, address, sizeof delta, 0, delta}, ADD_SIZE);
+	PUBLISH(&s->header, (uint32_t)number | (uint64_t)ADD_SIZE << 32);
+	l->adds++;
+	b->add = (struct bypass_add){result, l - b->links, number + l->seq_offset, address, key, (uintptr_t)context};
+	if (end_sending(b, l) == SENT_TO_SLEEPER)
+		wake_peer(ep, 0);
+	return true;
 }
 
 INLINE bool note_receive(struct object *ep, unsigned form, void *buf, size_t len, fi_addr_t peer, uint64_t tag, uint64_t ignore, void *context)
@@ -197,11 +226,27 @@ INLINE bool deliver(struct bypass_state *b, struct bypass_link *l, void *entry, 
 	return true;
 }
 
+// answer ends the fetch-and-add, if the frame that has arrived says that it has succeeded.
+INLINE bool answer(struct bypass_state *b, struct bypass_link *l, void *entry, size_t entry_size)
+{
+	const struct slot *s = next_slot(l);
+	if (b->links + b->add.link != l || LOAD(&s->header) >> 32 != REPLY_SIZE || LOAD(&s->body[0]) != b->reply_head || LOAD(&s->body[1]) != b->add.seq)
+		return false;
+	*b->add.result = LOAD(&s->body[2]);
+	put(entry, entry_size, b->add.context, FI_ATOMIC | FI_READ, 0, 0, 0);
+	b->add.result = NULL;
+	l->acked = b->add.seq;
+	l->answered++;
+	l->read++;
+	return true;
+}
+
 // read_link takes what it can from a link on which a frame has arrived, and releases the lock.
 static __attribute__((noinline)) ssize_t read_link(struct object *cq, struct bypass_link *l, void *entries, size_t count)
 {
 	struct bypass_state *b = cq->bypass;
-	size_t n = 0, most = b->receive_tail - b->receive_head;
+	size_t n = b->add.result && cq->id == b->transmit_cq && answer(b, l, entries, cq->entry_size);
+	size_t most = b->receive_tail - b->receive_head;
 	most = cq->id != b->receive_cq ? 0 : count < most ? count : most;
 
 	// Once the receives are used up, a look at the next slot would only wait for its line.

@@ -37,6 +37,7 @@ func TestTheBypassHasOneLayoutInCAndGo(t *testing.T) {
 	for name, of := range map[string]reflect.Type{
 		"bypass_state": reflect.TypeFor[core.BypassState](), "bypass_link": reflect.TypeFor[core.BypassLink](),
 		"bypass_send": reflect.TypeFor[core.BypassSend](), "bypass_receive": reflect.TypeFor[core.BypassReceive](),
+		"bypass_add": reflect.TypeFor[core.BypassAdd](),
 	} {
 		same("sizeof(struct "+name+")", of.Size())
 		fields(name, of, 0)
@@ -47,6 +48,7 @@ func TestTheBypassHasOneLayoutInCAndGo(t *testing.T) {
 		"RING_SLOTS": link.RingSlots, "RING_BODY": link.RingBody, "RING_APART": link.RingApart, "RING_DATA": link.RingData,
 		"RING_LINE": link.RingLine, "RING_LONGEST": link.RingLongest, "RING_ASLEEP": link.RingAsleep, "sizeof(struct slot)": link.RingLine,
 		"MESSAGE_OVERHEAD": wire.Overhead, "8 * MESSAGE_WORDS": wire.MessageSize, "sizeof(uint64_t)": wire.DataSize,
+		"ADD_SIZE": wire.AccessSize + 8, "REPLY_SIZE": (&wire.Control{Kind: wire.KindReply}).Size() + 8,
 	} {
 		same(name, value)
 	}

@@ -56,6 +56,9 @@ struct object *weft_new_object(size_t fclass, uintptr_t context);
 // weft_join_bypass gives an endpoint or a completion queue the tables of bypass.c.
 void weft_join_bypass(struct object *o, struct bypass_state *b, uintptr_t id);
 
+// weft_add_in_bypass sends a plain fetch-and-add with no call into Go, and says whether it could.
+bool weft_add_in_bypass(struct object *ep, uint64_t delta, uint64_t *result, fi_addr_t peer, uint64_t address, uint64_t key, void *context);
+
 extern struct fi_ops_cq weft_cq_ops;
 extern struct fi_ops_msg weft_msg_ops;
 extern struct fi_ops_tagged weft_tagged_ops;

@@ -103,9 +103,16 @@ CALL(atomic_write, ATOMIC(WEFT_USUAL, VALUES(buf), 1, count, NULL, NULL, context
 CALL(atomic_writev, ATOMIC(WEFT_USUAL, iov, entries, TOTAL(iov, entries, count), NULL, NULL, context), OPERAND_LIST, ACTION, void *context)
 CALL(atomic_writemsg, DESCRIBED(NULL, NULL), const struct fi_msg_atomic *m, uint64_t flags)
 CALL(atomic_inject, ATOMIC(WEFT_INJECT, VALUES(buf), 1, count, NULL, NULL, NULL), const void *buf, size_t count, ACTION)
-CALL(atomic_fetch, IS_FETCH_ADD ? weftFetchAdd(SELF(ep), (uint64_t *)buf, result, peer, addr, key, (uintptr_t)context)
-				: ATOMIC(WEFT_USUAL, VALUES(buf), 1, count, FETCH(VALUES(result), 1), NULL, context),
-     OPERANDS, RESULTS, ACTION, void *context)
+
+static ssize_t atomic_fetch(struct fid_ep *ep, OPERANDS, RESULTS, ACTION, void *context)
+{
+	if (!IS_FETCH_ADD)
+		return GO(ATOMIC(WEFT_USUAL, VALUES(buf), 1, count, FETCH(VALUES(result), 1), NULL, context));
+	if (weft_add_in_bypass((struct object *)ep, *(const uint64_t *)buf, result, peer, addr, key, context))
+		return 0;
+	return GO(weftFetchAdd(SELF(ep), (uint64_t *)buf, result, peer, addr, key, (uintptr_t)context));
+}
+
 CALL(atomic_fetchv, ATOMIC(WEFT_USUAL, iov, entries, TOTAL(results, result_entries, count), FETCH(results, result_entries), NULL, context),
      OPERAND_LIST, RESULT_LIST, ACTION, void *context)
 CALL(atomic_fetchmsg, DESCRIBED(FETCH(results, result_entries), NULL), const struct fi_msg_atomic *m, RESULT_LIST, uint64_t flags)

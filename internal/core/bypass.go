@@ -14,8 +14,8 @@ import (
 // A call from C into Go takes longer than a short message through shared memory. So as
 // such a call returns, the plug-in may keep the shard's lock for its C code, with a BypassState
 // that says what C may do by itself: write short messages to the hot links, note receives,
-// give a short message to the oldest of those, and find that nothing has arrived. For anything
-// else C calls Go as usual.
+// give a short message to the oldest of those, have one fetch-and-add in flight, and find that
+// nothing has arrived. For anything else C calls Go as usual.
 //
 // Whoever next wants the lock takes it from C, and first brings the shard up to date with what C
 // has done. So no other code knows of the bypass, and none can see a state that is stale.
@@ -58,6 +58,10 @@ type BypassState struct {
 	Matches [2]uint32 // by FormTagged: no older receive could take a message
 	Heads   [4]uint64 // by form: the first word of the frame
 
+	AddHead, ReplyHead uint64 // likewise
+	MayAdd             uint64 // the Context may post a plain fetch-and-add
+	Add                BypassAdd
+
 	LinkCount, Turn uint32
 	// The two queues. Each may grow to its Room.
 	SentHead, SentTail, SentRoom          uint32
@@ -95,6 +99,13 @@ type BypassReceive struct {
 	From                 int32 // in Links, or -1 for anyone
 }
 
+// BypassAdd is a fetch-and-add that C has sent, and whose Reply it has yet to take.
+type BypassAdd struct {
+	Result                     uintptr // 0 if there is none
+	Link                       uint64  // in Links
+	Seq, Address, Key, Context uint64
+}
+
 // Bypass lends a shard to C. Its exported methods take the lock.
 type Bypass struct {
 	State *BypassState
@@ -129,6 +140,7 @@ func (d *Domain) OpenBypass() *Bypass {
 		}
 		b.State.Heads[form] = h.First()
 	}
+	b.State.AddHead, b.State.ReplyHead = engine.AddHeads()
 	d.shard.bypass.Store(b)
 	return b
 }
@@ -252,6 +264,7 @@ func (b *Bypass) describe() bool {
 	b.looks = int64(s.Looks())
 	state.Shared, state.Idle = bit(s.shared), bit(n == len(s.Hot()) && !s.Spin.Crowded)
 	state.Context, state.Looks, state.BypassLimits, state.LinkCount = c.ID(), b.looks, c.limits, uint32(n)
+	state.MayAdd = uint64(bit(c.mayPostFetchAdd()))
 	state.TransmitCQ, state.SentRoom = forBypass(c.bound.TransmitCQ, c.tx.ring)
 	state.ReceiveCQ, state.ReceiveRoom = forBypass(c.bound.ReceiveCQ, c.rx.ring)
 	state.ReceiveRoom = min(state.ReceiveRoom, uint32(min(max(c.rx.size-c.rx.pending, 0), BypassDepth)))
@@ -324,6 +337,9 @@ func (b *Bypass) settle() {
 			moved = true
 		}
 	}
+	if state.Add.Result != 0 {
+		b.awaitAdd(&state.Add)
+	}
 	looks := int(b.looks - state.Looks)
 	b.shard.Looked(looks, moved)
 	if moved || state.ReceiveHead != state.ReceiveTail || looks > 1 {
@@ -336,6 +352,14 @@ func (b *Bypass) settle() {
 	for ; state.ReceiveHead != state.ReceiveTail; state.ReceiveHead++ {
 		b.post(&state.Receives[state.ReceiveHead%BypassDepth])
 	}
+}
+
+// awaitAdd leaves the Reply to C's fetch-and-add for the engine to take.
+func (b *Bypass) awaitAdd(a *BypassAdd) {
+	result := unsafe.Slice(*(**byte)(unsafe.Pointer(&a.Result)), 8)
+	op := b.context.newFetchAdd(nil, result, a.Address, a.Key, a.Context)
+	b.handles[a.Link].Source().(*engine.Session).AwaitAdd(op, a.Seq)
+	a.Result = 0
 }
 
 // post posts a receive that C has noted. describe has seen to it that this cannot fail.

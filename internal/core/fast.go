@@ -202,21 +202,30 @@ func (c *Context) TryFetchAdd(delta uint64, result *uint64, dest Addr, address, 
 // no Operation and no check, and reports whether it could. Each slice has 8 bytes.
 func (c *Context) PostFetchAdd(delta, result []byte, dest Addr, address, key, context uint64) bool {
 	c.shard.Lock()
-	p, flags, load := c.fastPeer(8, c.fast.fetchAdd, dest), c.defaults.FetchAdd.Flags, c.tx.load
-	if p == nil || flags&(FlagInject|FlagMore) != 0 || load.ops >= load.size {
+	p := c.fastPeer(8, c.fast.fetchAdd, dest)
+	if p == nil || !c.mayPostFetchAdd() {
 		c.shard.Unlock()
 		return false
 	}
+	p.Post(c.newFetchAdd(delta, result, address, key, context))
+	c.shard.Unlock()
+	return true
+}
+
+func (c *Context) mayPostFetchAdd() bool {
+	return c.fast.fetchAdd > 8 && c.defaults.FetchAdd.Flags&(FlagInject|FlagMore) == 0 && c.tx.load.ops < c.tx.load.size
+}
+
+// newFetchAdd returns the Op of a plain addition, and counts it as posted.
+func (c *Context) newFetchAdd(delta, result []byte, address, key, context uint64) *engine.Op {
 	op := c.endpoint.pool.Get().Extend()
 	op.Kind, op.Flags, op.Sink, op.Context = Atomic, c.tx.order[Atomic], &c.tx, context
 	op.Key, op.Address, op.Buffer.Bytes = key, address, delta
 	op.Operation, op.Type, op.Result = atomics.Sum, atomics.Uint64, result
-	if flags&FlagCompletion != 0 {
+	if c.defaults.FetchAdd.Flags&FlagCompletion != 0 {
 		op.Note = noteAsked
 	}
-	load.ops++
+	c.tx.load.ops++
 	c.endpoint.posts++
-	p.Post(op)
-	c.shard.Unlock()
-	return true
+	return op
 }

@@ -24,9 +24,14 @@ type Access struct {
 // AccessSize is the length of an Access frame before its payload.
 const AccessSize = 40
 
+// First returns the frame's first word.
+func (a *Access) First() uint64 {
+	return uint64(a.Kind) | uint64(a.Flags)<<8 | uint64(a.Op)<<16 | uint64(a.Type)<<24
+}
+
 // Put writes the frame up to its payload.
 func (a *Access) Put(frame []byte) {
-	le.PutUint64(frame, uint64(a.Kind)|uint64(a.Flags)<<8|uint64(a.Op)<<16|uint64(a.Type)<<24)
+	le.PutUint64(frame, a.First())
 	le.PutUint64(frame[8:], a.Key)
 	le.PutUint64(frame[16:], a.Address)
 	le.PutUint64(frame[24:], uint64(a.Len))

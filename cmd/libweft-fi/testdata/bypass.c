@@ -23,7 +23,7 @@ static struct bypass_state *state_of(struct side *s) { return ((struct object *)
 
 static void open_sides(void)
 {
-	hints->caps = FI_MSG | FI_TAGGED | FI_DIRECTED_RECV | FI_SOURCE;
+	hints->caps = FI_MSG | FI_TAGGED | FI_DIRECTED_RECV | FI_SOURCE | FI_ATOMIC | FI_FENCE;
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->domain_attr->threading = style.safe ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
 	hints->tx_attr->op_flags = hints->rx_attr->op_flags = style.selective ? FI_COMPLETION : 0;
@@ -95,7 +95,7 @@ static void warm(void)
 
 static struct { struct fi_cq_err_entry e; fi_addr_t src_addr; } room; // which libfabric 1.17 lacks
 
-static void expect_failure(struct side *s, int context, int code)
+static void expect_failure(struct side *s, uintptr_t context, int code)
 {
 	IS(next(s, NULL), -FI_EAVAIL);
 	memset(&room, 0, sizeof room);
@@ -481,6 +481,101 @@ static void a_fetch_and_add_acts_or_says_why_not(void)
 	CLOSE(mr);
 }
 
+enum { KEY = 5 };
+static uint64_t total, old[4];
+
+static struct fid_mr *expose_total(void)
+{
+	struct fid_mr *mr;
+	open_sides();
+	OK(fi_mr_reg(y->domain, &total, sizeof total, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, KEY, 0, &mr, NULL));
+	return mr;
+}
+
+// add has x add 3 to y's total, and says whether C did the sending.
+static bool add(uint64_t key, uint64_t *result)
+{
+	static const uint64_t delta = 3;
+	bool had_none = !state_of(x)->add.result;
+	*result = 1;
+	OK(fi_fetch_atomic(x->ep, &delta, 1, NULL, result, NULL, Y, 0, key, FI_UINT64, FI_SUM, result));
+	return had_none && state_of(x)->add.result;
+}
+
+static void add_in_c(uint64_t key)
+{
+	warm();
+	IS(add(key, old), true);
+}
+
+// Go must take over an addition at any point, and go on numbering its requests from there.
+static void mix_additions(void)
+{
+	struct fid_mr *mr = expose_total();
+	warm();
+	uint64_t expected = 0;
+	for (int round = 0, answered_in_c = 0; round < 2000 || answered_in_c < 200; round++) {
+		int n = rand() % 4 ? 1 : 1 + rand() % 4, left = n, messages = 0;
+		for (int i = 0; i < n; i++) {
+			add(KEY, &old[i]);
+			if (rand() % 4)
+				continue;
+			OK(fi_trecv(y->ep, NULL, 0, NULL, X, 1, 0, NULL));
+			OK(rand() % 4 ? fi_tsend(x->ep, NULL, 0, NULL, Y, 1, NULL) : fi_tsendmsg(x->ep, &(struct fi_msg_tagged){.addr = Y, .tag = 1}, FI_FENCE | FI_COMPLETION));
+			left++, messages++;
+		}
+		while (left + messages > 0) {
+			messages -= fi_cq_read(y->rx, &entry, 1) == 1;
+			if (x->rx != x->tx && rand() % 4 == 0)
+				IS(fi_cq_read(x->rx, &entry, 1), -FI_EAGAIN);
+			bool in_c = state_of(x)->add.result;
+			int64_t looks = state_of(x)->looks;
+			if (fi_cq_read(x->tx, &entry, 1) != 1)
+				continue;
+			left--;
+			IS(entry.flags, entry.op_context ? FI_ATOMIC | FI_READ : FI_TAGGED | FI_SEND);
+			if (entry.op_context) {
+				IS(*(uint64_t *)entry.op_context, expected);
+				expected += 3;
+				answered_in_c += in_c && state_of(x)->looks == looks - 1;
+			}
+		}
+		IS(total, expected);
+	}
+	CLOSE(mr);
+}
+
+static void each_addition_acts_once_among_other_calls(void) { mix_additions(); }
+
+static void so_it_does_with_locks_and_two_queues(void)
+{
+	style.safe = style.selective = style.two_queues = true;
+	mix_additions();
+}
+
+static void expect_failed_addition(struct side *peer, int code)
+{
+	IS(next(x, peer), -FI_EAVAIL);
+	expect_failure(x, (uintptr_t)old, code);
+	IS(old[0], 1);
+}
+
+static void an_addition_from_c_fails_as_any_other_does(void)
+{
+	struct fid_mr *mr = expose_total();
+	add_in_c(KEY + 1);
+	expect_failed_addition(y, FI_EACCES);
+
+	// y answers a request that x never made.
+	add_in_c(KEY);
+	struct bypass_link *l = state_of(y)->links;
+	struct slot *s = &l->out[l->written % RING_SLOTS];
+	memcpy(s->body, (uint64_t[]){state_of(y)->reply_head, state_of(x)->add.seq + 1, 77}, REPLY_SIZE);
+	__atomic_store_n(&s->header, (uint32_t)(l->written + 1) | (uint64_t)REPLY_SIZE << 32, __ATOMIC_RELEASE);
+	expect_failed_addition(NULL, FI_EREMOTEIO);
+	CLOSE(mr);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct test_case cases[] = {
@@ -489,6 +584,7 @@ int main(int argc, char **argv)
 		CASE(a_directed_receive_takes_only_its_senders_message), CASE(polling_in_c_notices_a_new_peer_and_a_lost_one),
 		CASE(an_inject_wakes_a_peer_with_no_further_call), CASE(a_forked_child_leaves_the_rings_alone), CASE(threads_share_an_endpoint),
 		CASE(a_failure_names_its_source_where_there_is_room), CASE(a_fetch_and_add_acts_or_says_why_not),
+		CASE(each_addition_acts_once_among_other_calls), CASE(so_it_does_with_locks_and_two_queues), CASE(an_addition_from_c_fails_as_any_other_does),
 		CASE(a_frame_shorter_than_its_head_drops_the_peer), CASE(so_does_one_that_runs_past_the_data_area),
 		CASE(so_does_one_whose_offset_wraps), CASE(so_does_one_longer_than_any_frame),
 	};
