@@ -31,7 +31,7 @@ func (n *Node) Holder(ctx context.Context, name string) (link.ID, error) {
 	defer cancel()
 	defer context.AfterFunc(n.ctx, cancel)()
 
-	prompt, cancelPrompt := context.WithTimeout(ctx, min(n.cfg.PeerTimeout/4, maxUnanswered))
+	prompt, cancelPrompt := withRunningTime(ctx, min(n.cfg.PeerTimeout/4, maxUnanswered))
 	defer cancelPrompt()
 	c, err := DialTCP(prompt, netip.Addr{}, at)
 	switch {
@@ -41,6 +41,24 @@ func (n *Node) Holder(ctx context.Context, name string) (link.ID, error) {
 		return link.ID{}, err
 	}
 	return link.ID{}, fmt.Errorf("%w: %w", ErrAbsent, err)
+}
+
+// withRunningTime is context.WithTimeout, but counts a stall of this process as a tenth of limit at
+// most. A deadline that passed during one would take a holder that had answered for none.
+func withRunningTime(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	const steps = 10
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		for range steps {
+			select {
+			case <-time.After(limit / steps):
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return ctx, cancel
 }
 
 // StatesOwnHost reports whether a peer's name is on the host that its connection came from.
