@@ -241,6 +241,14 @@ func (b *Bypass) offer(c *Context) {
 	}
 }
 
+// offerLater has the next reads offer the bypass for c. To open it after each call would slow a
+// burst of additions, of which C takes only the first.
+func (b *Bypass) offerLater(c *Context) {
+	if b != nil {
+		b.context, b.vain = c, 0
+	}
+}
+
 // describe fills in the state, and reports whether C can do anything with it.
 func (b *Bypass) describe() bool {
 	s, c, state := b.shard, b.context, b.State

@@ -208,6 +208,7 @@ func (c *Context) PostFetchAdd(delta, result []byte, dest Addr, address, key, co
 		return false
 	}
 	p.Post(c.newFetchAdd(delta, result, address, key, context))
+	c.shard.bypass.Load().offerLater(c)
 	c.shard.Unlock()
 	return true
 }

@@ -553,6 +553,17 @@ static void so_it_does_with_locks_and_two_queues(void)
 	mix_additions();
 }
 
+static void an_endpoint_that_only_adds_comes_to_do_so_in_c(void)
+{
+	struct fid_mr *mr = expose_total();
+	for (bool in_c = false; !in_c;) {
+		in_c = add(KEY, old);
+		IS(next(x, y), 1);
+		IS(old[0] + 3, total);
+	}
+	CLOSE(mr);
+}
+
 static void expect_failed_addition(struct side *peer, int code)
 {
 	IS(next(x, peer), -FI_EAVAIL);
@@ -584,7 +595,8 @@ int main(int argc, char **argv)
 		CASE(a_directed_receive_takes_only_its_senders_message), CASE(polling_in_c_notices_a_new_peer_and_a_lost_one),
 		CASE(an_inject_wakes_a_peer_with_no_further_call), CASE(a_forked_child_leaves_the_rings_alone), CASE(threads_share_an_endpoint),
 		CASE(a_failure_names_its_source_where_there_is_room), CASE(a_fetch_and_add_acts_or_says_why_not),
-		CASE(each_addition_acts_once_among_other_calls), CASE(so_it_does_with_locks_and_two_queues), CASE(an_addition_from_c_fails_as_any_other_does),
+		CASE(each_addition_acts_once_among_other_calls), CASE(so_it_does_with_locks_and_two_queues),
+		CASE(an_endpoint_that_only_adds_comes_to_do_so_in_c), CASE(an_addition_from_c_fails_as_any_other_does),
 		CASE(a_frame_shorter_than_its_head_drops_the_peer), CASE(so_does_one_that_runs_past_the_data_area),
 		CASE(so_does_one_whose_offset_wraps), CASE(so_does_one_longer_than_any_frame),
 	};
