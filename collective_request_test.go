@@ -15,7 +15,7 @@ import (
 
 func TestStartedCollectivesEndInOrderWithNobodyWaiting(t *testing.T) {
 	const buckets = 300
-	for _, provider := range providers() {
+	for _, provider := range providersForBulk() {
 		groups := joinAll(t, 3, weft.JoinConfig{Config: weft.Config{Provider: provider}})
 		before := runtime.NumGoroutine()
 		onRanks(t, groups, func(ctx context.Context, rank int, g *weft.Group) error {

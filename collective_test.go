@@ -68,7 +68,7 @@ func runCase(ctx context.Context, g *weft.Group, c *reference.Case) error {
 }
 
 func TestEveryCollectiveMatchesTheReference(t *testing.T) {
-	for _, provider := range providers() {
+	for _, provider := range providersForBulk() {
 		for _, size := range []int{1, 2, 3, 9} {
 			if size == 1 && provider != providers()[0] { // one rank uses no link
 				continue
@@ -191,26 +191,28 @@ func TestLongSixGibibytesArriveWhole(t *testing.T) {
 		return nil
 	}
 	for _, provider := range providers() {
-		groups := joinAll(t, 2, weft.JoinConfig{Config: weft.Config{Provider: provider}})
-		onRanks(t, groups, func(ctx context.Context, rank int, g *weft.Group) error {
-			v := vectors[rank]
-			fill(v, 1+rank*count)
-			if err := errors.Join(weft.Broadcast(ctx, g, v, 0), verify(v, 1)); err != nil {
-				return fmt.Errorf("broadcast: %w", err)
-			}
-			// The root's block is in place; the other's is 3 GiB, at an offset of 3 GiB.
-			in := v[:count/2]
-			if fill(in, 7+rank*count/2); rank == 1 {
-				return weft.Gather(ctx, g, in, nil, 0)
-			}
-			return errors.Join(weft.Gather(ctx, g, in, v, 0), verify(v, 7))
-		})
-		onRanks(t, groups, func(ctx context.Context, rank int, g *weft.Group) error {
-			if rank == 1 { // all 6 GiB from one rank
-				fill(vectors[1], 9)
-				return weft.Gatherv(ctx, g, vectors[1], nil, 0)
-			}
-			return errors.Join(weft.Gatherv(ctx, g, nil, [][]float64{nil, vectors[0]}, 0), verify(vectors[0], 9))
+		t.Run(provider, func(t *testing.T) {
+			groups := joinAll(t, 2, weft.JoinConfig{Config: weft.Config{Provider: provider}})
+			onRanks(t, groups, func(ctx context.Context, rank int, g *weft.Group) error {
+				v := vectors[rank]
+				fill(v, 1+rank*count)
+				if err := errors.Join(weft.Broadcast(ctx, g, v, 0), verify(v, 1)); err != nil {
+					return fmt.Errorf("broadcast: %w", err)
+				}
+				// The root's block is in place; the other's is 3 GiB, at an offset of 3 GiB.
+				in := v[:count/2]
+				if fill(in, 7+rank*count/2); rank == 1 {
+					return weft.Gather(ctx, g, in, nil, 0)
+				}
+				return errors.Join(weft.Gather(ctx, g, in, v, 0), verify(v, 7))
+			})
+			onRanks(t, groups, func(ctx context.Context, rank int, g *weft.Group) error {
+				if rank == 1 { // all 6 GiB from one rank
+					fill(vectors[1], 9)
+					return weft.Gatherv(ctx, g, vectors[1], nil, 0)
+				}
+				return errors.Join(weft.Gatherv(ctx, g, nil, [][]float64{nil, vectors[0]}, 0), verify(vectors[0], 9))
+			})
 		})
 	}
 }

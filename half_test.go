@@ -54,7 +54,7 @@ func reducesOnce[T comparable](ctx context.Context, g *weft.Group, of func(float
 }
 
 func TestHalvesAndAveragesAreRoundedOnce(t *testing.T) {
-	for _, provider := range providers() {
+	for _, provider := range providersForBulk() {
 		for size, counts := range map[int][]int{1: {70}, 2: {1, 140_003}, 5: {1, 70, 2500}} {
 			onRanks(t, joinAll(t, size, weft.JoinConfig{Config: weft.Config{Provider: provider}}), func(ctx context.Context, _ int, g *weft.Group) (err error) {
 				for _, count := range counts {

@@ -59,6 +59,15 @@ func providers() []string {
 	return []string{"tcp", "mrail"}
 }
 
+// providersForBulk leaves rxd and rails out of a short run. That is the race detector's, which
+// makes their copies ten times slower.
+func providersForBulk() []string {
+	if testing.Short() {
+		return providers()[:2]
+	}
+	return providers()
+}
+
 func onEachProvider(t *testing.T, test func(*testing.T, pair)) {
 	for _, provider := range providers() {
 		t.Run(provider, func(t *testing.T) { test(t, newPair(t, weft.Config{Provider: provider})) })

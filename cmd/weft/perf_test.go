@@ -17,6 +17,9 @@ func TestPerfRunsEveryTestWithItsDataChecked(t *testing.T) {
 	if shm.Supported {
 		variants = append(variants, "-p shm --api weft", "-p shm --api ofi --exposed")
 	}
+	if testing.Short() && shm.Supported {
+		variants = variants[1:3] // one for each API and provider
+	}
 	for _, test := range perf.Tests {
 		for _, variant := range variants {
 			args, sizes := []string{"perf", test.Name, "-I", "1", "-c", "--json", "--no-pin"}, []int{8}
