@@ -82,13 +82,15 @@ func readControl(r io.Reader) (control, error) {
 
 // takeForeign takes the opening of a libfabric endpoint, if this side may.
 func (h *handshake) takeForeign(c control) error {
+	// libfabric closes as soon as it has rejected, so there may be no owner left to ask for. A
+	// rejection needs none, since it lets nobody in, unless its data goes to the application.
+	needsOwner := c.kind != typeReject || h.cfg.Hello.Purpose != link.Reliable
 	if !h.identified {
-		// libfabric closes as soon as it has rejected, so there may be no owner left to ask for.
-		if err := h.identify(); err != nil && !h.cfg.Insecure {
+		if err := h.identify(); err != nil && needsOwner && !h.cfg.Insecure {
 			return err
 		}
 	}
-	if err := h.admitForeign(); err != nil {
+	if err := h.admitForeign(needsOwner || h.identified); err != nil {
 		return err
 	}
 	if h.cfg.Foreign == nil {

@@ -156,13 +156,14 @@ func (h *handshake) whose() string {
 	return fmt.Sprintf(" (this is user %d, and the peer is user %d)", os.Geteuid(), h.identity.UID)
 }
 
-// admitForeign applies the rule to an endpoint of libfabric, which can prove nothing.
-func (h *handshake) admitForeign() error {
+// admitForeign applies the rule to an endpoint of libfabric, which can prove nothing. Without
+// byOwner, it does not matter whose that is.
+func (h *handshake) admitForeign(byOwner bool) error {
 	switch ours := h.offer().flags; {
 	case ours&(hasTLS|hasSecret) != 0:
 		return fmt.Errorf("%w: the peer speaks libfabric's protocol, which has neither secrets nor TLS: give the Weft endpoint neither "+
 			"(WEFT_SECRET_FILE=none leaves the user's secret file unread)", fault.Auth)
-	case ours&satisfied == 0:
+	case byOwner && ours&satisfied == 0:
 		return fmt.Errorf("%w: the peer speaks libfabric's protocol, and is not known to be this user's process on this host%s: at the Weft endpoint, %s",
 			fault.Auth, h.whose(), orInsecure)
 	}

@@ -163,6 +163,21 @@ func TestLibfabricIsHeldToTheSameRule(t *testing.T) {
 	}
 }
 
+func TestLibfabricsRejectionIsHeardAfterItHasClosed(t *testing.T) {
+	ownedBy(t, link.NoUser, errNoOwner)
+	dial := func(answer byte) (*Session, error) {
+		a, b := sockets(t)
+		_, _ = b.Write(append([]byte{controlVersion, answer}, make([]byte, 30)...))
+		return Dial(t.Context(), a, named(Config{Foreign: new(Foreign)}))
+	}
+	if s, err := dial(typeReject); err != nil || !s.Foreign.Rejected {
+		t.Errorf("a rejection gave %+v, %v", s, err)
+	}
+	if _, err := dial(typeAccept); !errors.Is(err, errNoOwner) {
+		t.Errorf("an acceptance with no owner gave %v", err)
+	}
+}
+
 // This is how macOS and Windows tell users apart.
 func TestAKeyFileStandsInForAKernelThatCannotTell(t *testing.T) {
 	ownHome(t)
