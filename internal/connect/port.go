@@ -111,9 +111,9 @@ func (n *Node) DialPort(ctx context.Context, to Target, r Request) (*admit.Sessi
 
 // DialTCP opens a TCP connection. from may be invalid. Its errors suit Driver.Dial.
 func DialTCP(ctx context.Context, from netip.Addr, to netip.AddrPort) (*net.TCPConn, error) {
-	dialer := net.Dialer{KeepAlive: -1, Control: func(network, address string, c syscall.RawConn) error {
+	dialer := net.Dialer{KeepAlive: -1, Control: func(_, _ string, c syscall.RawConn) error {
 		forkmark.Raw(c) // a dial may take seconds
-		return tcpport.Share(network, address, c)
+		return tcpport.Share(c)
 	}}
 	c, err := dialer.DialTCP(ctx, "tcp", netip.AddrPortFrom(from, 0), to)
 	if errors.Is(err, errNoListener) {

@@ -4,6 +4,8 @@ package tcpport
 import (
 	"net"
 	"net/netip"
+
+	"github.com/weft/weft/internal/connect/sockaddr"
 )
 
 // Reserve returns an address at ip for somebody else to listen on. A closed connection
@@ -15,7 +17,7 @@ func Reserve(ip netip.Addr) (netip.AddrPort, error) {
 		return netip.AddrPort{}, err
 	}
 	defer func() { _ = Release(l) }()
-	at := netip.AddrPortFrom(ip, l.Addr().(*net.TCPAddr).AddrPort().Port())
+	at := sockaddr.Of(l.Addr())
 	near, err := net.Dial("tcp", at.String())
 	if err != nil {
 		return netip.AddrPort{}, err

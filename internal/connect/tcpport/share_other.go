@@ -5,4 +5,4 @@ package tcpport
 import "syscall"
 
 // Share has nothing to do where the listener's own SO_REUSEADDR is enough.
-func Share(_, _ string, _ syscall.RawConn) error { return nil }
+func Share(syscall.RawConn) error { return nil }
