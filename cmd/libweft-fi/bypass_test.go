@@ -4,7 +4,6 @@ package main
 
 import (
 	"fmt"
-	"path/filepath"
 	"reflect"
 	"regexp"
 	"strings"
@@ -58,8 +57,7 @@ func TestTheBypassHasOneLayoutInCAndGo(t *testing.T) {
 }
 
 func TestTheBypassKeepsLibfabricsRules(t *testing.T) {
-	program := filepath.Join(t.TempDir(), "bypass")
-	output(t, command(t, "gcc", "-O1", "-pthread", "-o", program, "testdata/bypass.c", "-lfabric"))
+	program := buildC(t, "bypass", "-O1", "-pthread")
 	t.Setenv("GOGC", "1")
 	onBothVersions(t, func(t *testing.T) { runCases(t, program) })
 }

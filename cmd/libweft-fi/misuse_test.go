@@ -2,19 +2,14 @@
 
 package main
 
-import (
-	"path/filepath"
-	"testing"
-)
+import "testing"
 
 func TestNoMisuseOrVastSizeIsFatal(t *testing.T) {
-	program := filepath.Join(t.TempDir(), "misuse")
-	output(t, command(t, "gcc", "-o", program, "testdata/misuse.c", "-lfabric"))
+	program := buildC(t, "misuse")
 	onBothPaths(t, program)
 }
 
 func TestTheManualsRarerRulesHold(t *testing.T) {
-	program := filepath.Join(t.TempDir(), "manual")
-	output(t, command(t, "gcc", "-o", program, "testdata/manual.c", "-lfabric"))
+	program := buildC(t, "manual")
 	onBothPaths(t, program)
 }

@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -14,8 +13,7 @@ import (
 )
 
 func TestTwoPeersThatStateOneAddressEachGetTheirOwnAnswer(t *testing.T) {
-	program := filepath.Join(t.TempDir(), "answer")
-	output(t, command(t, "gcc", "-o", program, "testdata/answer.c", "-lfabric"))
+	program := buildC(t, "answer")
 	check := func(err error) {
 		t.Helper()
 		if err != nil {

@@ -76,9 +76,15 @@ func onBothVersions(t *testing.T, test func(*testing.T)) {
 	})
 }
 
+// buildC builds a program of testdata against libfabric, and returns its path.
+func buildC(t *testing.T, name string, flags ...string) string {
+	program := filepath.Join(t.TempDir(), name)
+	output(t, command(t, "gcc", append([]string{"-o", program, "testdata/" + name + ".c", "-lfabric"}, flags...)...))
+	return program
+}
+
 func TestEveryCallIsTranslated(t *testing.T) {
-	calls := filepath.Join(t.TempDir(), "calls")
-	output(t, command(t, "gcc", "-o", calls, "testdata/calls.c", "-lfabric"))
+	calls := buildC(t, "calls")
 	t.Setenv("GOGC", "1") // the collector must find nothing wrong with C's values
 	onBothVersions(t, func(t *testing.T) { runCases(t, calls) })
 }

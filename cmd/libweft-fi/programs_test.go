@@ -27,8 +27,7 @@ func onBothPaths(t *testing.T, program string) {
 }
 
 func TestWhatLibfabricPutsUpWithIsAccepted(t *testing.T) {
-	program := filepath.Join(t.TempDir(), "edges")
-	output(t, command(t, "gcc", "-o", program, "testdata/edges.c", "-lfabric"))
+	program := buildC(t, "edges")
 	onBothPaths(t, program)
 }
 
@@ -37,8 +36,7 @@ func TestTheRequestsOfGPUProgramsAreMet(t *testing.T) {
 	if err := standin.Build(dir); err != nil {
 		t.Fatal(err)
 	}
-	program := filepath.Join(dir, "programs")
-	output(t, command(t, "gcc", "-o", program, "testdata/programs.c", "-lfabric", filepath.Join(dir, standin.Library), "-Wl,-rpath,"+dir))
+	program := buildC(t, "programs", filepath.Join(dir, standin.Library), "-Wl,-rpath,"+dir)
 	onBothPaths(t, program)
 }
 
