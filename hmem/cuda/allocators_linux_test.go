@@ -3,7 +3,6 @@
 package cuda_test
 
 import (
-	"errors"
 	"fmt"
 	"runtime"
 	"testing"
@@ -14,6 +13,7 @@ import (
 	"github.com/weft/weft"
 	"github.com/weft/weft/hmem"
 	device "github.com/weft/weft/internal/hmem"
+	"github.com/weft/weft/internal/testing/testprog"
 )
 
 const chunk = 2 << 20 // the unit of cuMemCreate
@@ -184,11 +184,8 @@ func TestMemoryIsFreedOnlyOncePeersHaveUnmappedIt(t *testing.T) {
 		// No time is long enough for a peer that is stopped.
 		late := must(hmem.Wrap(rawAlloc(chunk), chunk))
 		check(s, s.peer.SendDevice(s.ctx, 1, late))
-		pid, status := s.peer.Identity().PID, new(unix.Siginfo)
-		check(s, unix.Kill(pid, unix.SIGSTOP))
-		for errors.Is(unix.Waitid(unix.P_PID, pid, status, unix.WSTOPPED|unix.WNOWAIT, nil), unix.EINTR) {
-			continue
-		}
+		pid := s.peer.Identity().PID
+		testprog.Stop(s, pid)
 		if device.Span(late).TryUnshare() {
 			s.Error("a peer that is stopped has unmapped it")
 		}

@@ -3,7 +3,6 @@
 package cuda_test
 
 import (
-	"errors"
 	"os"
 	"testing"
 	"time"
@@ -14,6 +13,7 @@ import (
 	"github.com/weft/weft"
 	"github.com/weft/weft/hmem"
 	"github.com/weft/weft/internal/connect/forkmark"
+	"github.com/weft/weft/internal/testing/testprog"
 )
 
 // An allocator such as PyTorch's puts many buffers in one allocation.
@@ -56,12 +56,9 @@ func TestAStoppedPeerDelaysTheClosingOfOnlyOneRegion(t *testing.T) {
 			s.tell(uint64(regions[len(regions)-1].Key()))
 		}
 		s.hear()
-		pid, status := s.peer.Identity().PID, new(unix.Siginfo)
-		check(s, unix.Kill(pid, unix.SIGSTOP))
+		pid := s.peer.Identity().PID
+		testprog.Stop(s, pid)
 		defer func() { check(s, unix.Kill(pid, unix.SIGCONT)) }()
-		for errors.Is(unix.Waitid(unix.P_PID, pid, status, unix.WSTOPPED|unix.WNOWAIT, nil), unix.EINTR) {
-			continue
-		}
 		began := time.Now()
 		for _, r := range regions {
 			check(s, r.Close())

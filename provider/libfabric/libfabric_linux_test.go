@@ -24,6 +24,7 @@ import (
 	"github.com/weft/weft"
 	"github.com/weft/weft/internal/testing/fitest"
 	"github.com/weft/weft/internal/testing/testcert"
+	"github.com/weft/weft/internal/testing/testprog"
 	"github.com/weft/weft/ofi"
 )
 
@@ -153,11 +154,7 @@ func TestPeersShareAnEndpointAndFailApart(t *testing.T) {
 		all.Wait()
 
 		stopped, running := remotes[0], remotes[1]
-		check(t, stopped.process.Signal(syscall.SIGSTOP))
-		// Until one thread has taken the signal, the others could still serve the write.
-		for errors.Is(unix.Waitid(unix.P_PID, stopped.process.Pid, nil, unix.WSTOPPED|unix.WNOWAIT, nil), unix.EINTR) {
-			continue
-		}
+		testprog.Stop(t, stopped.process.Pid)
 		written := make(chan error)
 		go func() { written <- stopped.Write(ctx, stopped.key, 0, make([]byte, largest)) }()
 		check(t, running.exercise(ctx, largest))

@@ -15,11 +15,10 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/weft/weft"
 	"github.com/weft/weft/internal/link/verbs"
 	"github.com/weft/weft/internal/testing/testenv"
+	"github.com/weft/weft/internal/testing/testprog"
 	"github.com/weft/weft/ofi"
 )
 
@@ -103,11 +102,8 @@ func TestARegionIsReachedWhileItsOwnerIsStoppedAndNotOnceItIsClosed(t *testing.T
 	check(t, err)
 
 	whileStopped := func(f func() error) error {
-		check(t, cmd.Process.Signal(syscall.SIGSTOP))
+		testprog.Stop(t, cmd.Process.Pid)
 		defer cmd.Process.Signal(syscall.SIGCONT) //nolint:errcheck // the next call would fail
-		for errors.Is(unix.Waitid(unix.P_PID, cmd.Process.Pid, nil, unix.WSTOPPED|unix.WNOWAIT, nil), unix.EINTR) {
-			continue
-		}
 		return f()
 	}
 	data, got := random(large), make([]byte, large)

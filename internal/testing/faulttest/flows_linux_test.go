@@ -181,11 +181,7 @@ func TestAllElseGoesOnWhileMessagesHaveNoCredit(t *testing.T) {
 // takes a round trip. Among the parallel tests that can add up to minutes, so this runs alone.
 func TestLongAllElseGoesOnWhileTheDefaultBudgetIsFull(t *testing.T) {
 	testenv.Long(t)
-	inTurn(t, func(p provider) bool { return p.byDefault }, func(s stage) {
-		if s.api == "weft" {
-			s.within(patience).allGoesOnPastAFlood(0)
-		}
-	})
+	aloneInAPI(t, "weft", func(p provider) bool { return p.byDefault }, func(s stage) { s.allGoesOnPastAFlood(0) })
 }
 
 func TestAllElseGoesOnWhileAGroupHasNoCredit(t *testing.T) {

@@ -141,12 +141,8 @@ func TestZeroLengthsCompleteNormally(t *testing.T) {
 }
 
 func TestEmptyEntriesOfAVectorAreSkipped(t *testing.T) {
-	t.Parallel()
-	inTurn(t, anyProvider, func(s stage) {
-		if s.api != "ofi" {
-			return
-		}
-		a, b := s.within(patience).pair()
+	inOFI(t, anyProvider, func(s stage) {
+		a, b := s.pair()
 		from, to := a.endpoint.(*posted), b.endpoint.(*posted)
 		gapped := func(buf []byte) [][]byte { return [][]byte{nil, buf[:len(buf)/3], {}, buf[len(buf)/3:], nil} }
 		for _, size := range []int{0, 100, 300_000} {

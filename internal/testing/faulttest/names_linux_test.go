@@ -174,11 +174,7 @@ func TestTwoPeersThatStateOneAddressEachGetTheirOwnAnswers(t *testing.T) {
 }
 
 func TestAnAddressThatNobodyAnswersAtStaysWithItsFirstUser(t *testing.T) {
-	inTurn(t, anyProvider, func(s stage) {
-		if s.api != "ofi" {
-			return
-		}
-		s = s.within(patience)
+	aloneInAPI(t, "ofi", anyProvider, func(s stage) {
 		server, name := s.answerer(), s.vacant()
 		number, err := server.av.Insert(name)
 		s.check(err)

@@ -13,9 +13,8 @@ import (
 	"syscall"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/weft/weft"
+	"github.com/weft/weft/internal/testing/testprog"
 )
 
 const puppetVar = "WEFT_TEST_PUPPET"
@@ -152,16 +151,7 @@ func (p *process) kill() {
 }
 
 // stop returns once every thread has stopped.
-func (p *process) stop() {
-	p.signal(syscall.SIGSTOP)
-	var err error = unix.EINTR
-	for err == unix.EINTR {
-		err = unix.Waitid(unix.P_PID, p.cmd.Process.Pid, nil, unix.WSTOPPED|unix.WNOWAIT, nil)
-	}
-	if err != nil {
-		p.tb.Fatal(err)
-	}
-}
+func (p *process) stop() { testprog.Stop(p.tb, p.cmd.Process.Pid) }
 
 func (p *process) resume() { p.signal(syscall.SIGCONT) }
 

@@ -126,6 +126,11 @@ func inTurn(t *testing.T, suits func(provider) bool, test func(stage)) {
 // inAPI runs test in one API, beside other tests, on each provider that suits in turn.
 func inAPI(t *testing.T, api string, suits func(provider) bool, test func(stage)) {
 	t.Parallel()
+	aloneInAPI(t, api, suits, test)
+}
+
+// aloneInAPI is inAPI for a test that the parallel ones would disturb.
+func aloneInAPI(t *testing.T, api string, suits func(provider) bool, test func(stage)) {
 	for _, p := range providers() {
 		if suits(p) {
 			t.Run(api+"/"+p.name, func(t *testing.T) { test(stage{T: t, api: api, provider: p}.within(patience)) })
