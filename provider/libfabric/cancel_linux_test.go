@@ -34,7 +34,7 @@ func TestLongCancelsTouchNoBufferLaterAndHarmNoOtherPeer(t *testing.T) {
 		marks, buf, region := bytes.Repeat([]byte{mark}, largest), make([]byte, largest), make([]byte, largest)
 		for i := range 4 {
 			clear(buf)
-			for before := r.Stats().Ways.OneCopy; r.Stats().Ways.OneCopy == before; { // until both have an RMA endpoint again
+			for before := r.Stats().Ways.OneCopy; r.Stats().Ways.OneCopy == before && !overOldTCP(r); { // until both have an RMA endpoint again
 				check(t, r.Write(ctx, r.key, 0, buf))
 			}
 			access := r.Read

@@ -35,8 +35,9 @@
 //
 // The provider's own RMA moves these with no copy, if they are one run of host memory:
 //
-//   - Over tcp and net, messages, writes and reads from 64 KiB. The region must be from Alloc or on
-//     Go's heap, since the provider would not survive a fault in other memory.
+//   - Over tcp of libfabric 1.18 or later, messages, writes and reads from 64 KiB. The region must be
+//     from Alloc or on Go's heap, since the provider would not survive a fault in other memory. In
+//     earlier releases, tcp and net can crash when a read is stopped, so they copy.
 //   - Over verbs, cxi, gni and efa, the same from 1 MiB, on any region. Each transfer registers both
 //     buffers. With efa the peer must be on another host.
 //   - Over shm, messages from 64 KiB, if a trial shows that it reads by process_vm_readv. Nothing

@@ -22,6 +22,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft"
+	"github.com/weft/weft/internal/link/libfabric/fi"
 	"github.com/weft/weft/internal/testing/fitest"
 	"github.com/weft/weft/internal/testing/testcert"
 	"github.com/weft/weft/internal/testing/testprog"
@@ -166,9 +167,25 @@ func TestPeersShareAnEndpointAndFailApart(t *testing.T) {
 	})
 }
 
+// overOldTCP reports whether r is reached by a tcp that crashes if it is closed in the middle of a read.
+func overOldTCP(r remote) bool {
+	var major, minor int
+	must(fmt.Sscanf(must(fi.Version()), "%d.%d", &major, &minor))
+	return r.Path() == prefix+"tcp" && major == 1 && minor < 18
+}
+
 func TestLargeTransfersGoByTheProvidersReads(t *testing.T) {
 	withEchoes(t, "tcp,shm", 1, func(t *testing.T, ctx context.Context, remotes []remote) {
 		r := remotes[0]
+		if overOldTCP(r) {
+			for range 5 { // the first would come before any RMA endpoint
+				check(t, r.exercise(ctx, largest))
+			}
+			if n := r.Stats().Ways.OneCopy; n != 0 {
+				t.Errorf("this release cannot stop a read, and has read %d bytes", n)
+			}
+			return
+		}
 		ways := map[string]uint64{"shm": 2, "tcp": 4, "verbs": 4}[strings.TrimPrefix(r.Path(), prefix)] // on shm, only the messages
 		for moved := uint64(0); moved < ways*largest; {                                                 // the first may come before the RMA endpoints
 			before := r.Stats().Ways.OneCopy

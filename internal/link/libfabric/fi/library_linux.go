@@ -19,6 +19,7 @@ const libraryName = "libfabric.so.1"
 // The releases that changed what is asked for, and the one whose manual is followed.
 const (
 	firstWithRegModes = 1<<16 | 5
+	firstToEndReads   = 1<<16 | 18 // over tcp: see readsOf
 	newestKnown       = 1<<16 | 17
 )
 

@@ -32,11 +32,12 @@ const (
 // that keeps no cache of registrations, since Go's runtime replaces pages by system calls that no
 // library sees. Only libfabric's own cache can be turned off from here, and ucx, the psm family
 // and opx bring a transport library or caches of their own. sockets stalls on a long transfer.
+// Before 1.18, tcp and net free a read twice if their endpoint closes while its bytes are arriving.
 func readsOf(core string) Reads {
 	switch {
 	case core == "shm":
 		return ByKernel
-	case library.uncached && slices.Contains([]string{"tcp", "net"}, core):
+	case library.uncached && library.version >= firstToEndReads && slices.Contains([]string{"tcp", "net"}, core):
 		return BySoftware
 	case library.uncached && slices.Contains([]string{"verbs", "cxi", "efa", "gni"}, core):
 		return ByAdapter
